@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.timing import compare, report, timed
-from rainmap.models.patches import PatchNetwork
+from rainmap.models.network import PatchNetwork
 from tests.support.mapping import FULL_RAINRUNNER, untrained
 
 NORTH_GHANA = (120, 132)  # in SEVIRI's pixels

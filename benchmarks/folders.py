@@ -15,8 +15,8 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.timing import report, timed
 from rainmap import api
-from rainmap.mapstore.records import DayRecord, WindowRecord
-from rainmap.mapstore.store import MapStore
+from rainmap.maps.records import DayRecord, WindowRecord
+from rainmap.maps.store import MapStore
 from tests.support.map_folders import write_maps
 
 WINDOW = dt.timedelta(hours=3)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmarks.timing import report, timed
 from rainmap.core.windows import Windows
-from rainmap.observations.gauges.reader import read_gauges
+from rainmap.rain.gauges.reader import read_gauges
 
 STATIONS = [f"TA{number:05}" for number in range(8)]
 STAMPS = pd.date_range("2018-07-01 00:05", "2021-01-01", freq="5min")

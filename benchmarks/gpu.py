@@ -12,13 +12,11 @@ import numpy as np
 import torch
 
 from benchmarks.timing import report, timed
-from rainmap.core.geometry import Geometry
-from rainmap.learning.batching import run_in_batches
-from rainmap.learning.devices import resolve_device
+from rainmap.core.input_spec import Geometry
 from rainmap.models.cloud_stats import CloudStats, CloudStatsLayout
+from rainmap.models.devices import resolve_device, run_in_batches
 from rainmap.models.network import Network
-from rainmap.models.rainrunner import RainRunner, RainRunnerLayout
-from rainmap.models.rainrunner_r import RainRunnerR, RainRunnerRLayout
+from rainmap.models.rainrunner import RainRunner, RainRunnerLayout, RainRunnerR, RainRunnerRLayout
 
 PIXEL_KM = 3.0
 THREADS = 4

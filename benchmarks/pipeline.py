@@ -17,8 +17,7 @@ from benchmarks.dense import best_batch_size
 from benchmarks.native_archive import write_archive
 from benchmarks.timing import Timing, compare, report, timed, timed_command
 from rainmap import api
-from rainmap.models.catalogue import DEFAULT_MODEL, ModelLike
-from rainmap.models.model import Model
+from rainmap.models.model import DEFAULT_MODEL, Model, ModelLike
 from tests.support.mapping import FULL_RAINRUNNER, untrained
 from tests.support.seviri_native import STEP_M
 

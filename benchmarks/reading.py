@@ -18,12 +18,12 @@ from rainmap import api
 from rainmap.core.grid import cut
 from rainmap.core.regions import parse_region
 from rainmap.core.windows import Period
-from rainmap.engine.plan import plan
-from rainmap.engine.target import Target
 from rainmap.imagery.opening import open_imagery
 from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.mapstore.folder_writer import writing
-from rainmap.models.catalogue import load_model
+from rainmap.inference.plan import plan
+from rainmap.inference.target import Target
+from rainmap.maps.writer import writing
+from rainmap.models.model import load_model
 from tests.support.seviri_forms import write_hrit
 from tests.support.seviri_native import GHANA_SHAPE, SIZE, write_native, zip_native
 

@@ -14,12 +14,12 @@ from benchmarks.timing import report, timed, timed_command
 from rainmap import api
 from rainmap.core.regions import parse_region
 from rainmap.core.windows import DEFAULT_WINDOW, Period
-from rainmap.engine.plan import plan
-from rainmap.engine.target import Target
 from rainmap.imagery.opening import open_imagery
 from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.mapstore.folder_writer import writing
-from rainmap.models.catalogue import DEFAULT_MODEL, load_model
+from rainmap.inference.plan import plan
+from rainmap.inference.target import Target
+from rainmap.maps.writer import writing
+from rainmap.models.model import DEFAULT_MODEL, load_model
 from tests.support import seviri_native as native
 
 

@@ -14,11 +14,11 @@ import torch
 import xarray as xr
 
 from rainmap import api
+from rainmap.core.scores import Counts
 from rainmap.core.windows import DAY, Windows
-from rainmap.mapstore.store import MapStore
-from rainmap.metrics.counts import Counts
+from rainmap.maps.store import MapStore
 from rainmap.models.architectures import ARCHITECTURES
-from rainmap.observations.imerg import open_imerg
+from rainmap.rain.imerg import open_imerg
 from rainmap.training.config import load_config
 from rainmap.training.distortions import blur
 from rainmap.training.inputs import Inputs, open_job

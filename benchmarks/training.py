@@ -21,12 +21,12 @@ from benchmarks.timing import report, timed_process
 from rainmap import api
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.seviri.level15 import full_disk
-from rainmap.imagery.source import Description
+from rainmap.imagery.source import SensorInfo
 from rainmap.training import inputs
 
 INTERVAL = pd.Timedelta("15min")
 SLOTS = pd.date_range("2018-07-01", "2021-01-01", freq=INTERVAL, inclusive="left")
-DESCRIPTION = Description("seviri", full_disk(), ("IR_108",), INTERVAL, simulated=True)
+DESCRIPTION = SensorInfo("seviri", full_disk(), ("IR_108",), INTERVAL, simulated=True)
 SKY = 260 + 400 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(256, 1024)), 5)
 reads = Counter()
 

@@ -16,7 +16,7 @@ from benchmarks.timing import compare, report, timed, timed_command
 from rainmap import api
 from rainmap.core.grid import lattice_box
 from rainmap.core.windows import Windows
-from rainmap.observations.imerg import open_imerg
+from rainmap.rain.imerg import open_imerg
 from tests.support.map_folders import write_maps
 from tests.support.rain_grids import HALF_HOUR, imerg_name
 

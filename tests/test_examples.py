@@ -13,8 +13,7 @@ import xarray as xr
 from distributed import LocalCluster
 
 from rainmap import api
-from rainmap.models.catalogue import cold_cloud
-from rainmap.models.model import Model
+from rainmap.models.model import Model, cold_cloud
 from tests.support.mapping import clouds, region_of, save_images, stamps
 from tests.support.season_inputs import LAT, LON, REGION, STATIONS, write_season
 from tests.support.training import world

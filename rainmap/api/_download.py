@@ -12,7 +12,7 @@ from rainmap.core.regions import RegionLike, parse_region
 from rainmap.core.windows import Period, TimeLike
 from rainmap.download.service import FetchError, quiet_clients
 from rainmap.download.transfer import Job, now
-from rainmap.tables.reader import TableLike
+from rainmap.rain.tables.reader import TableLike
 
 Source = Literal["seviri", "mergir", "imerg", "tahmo", "power"]
 

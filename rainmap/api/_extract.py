@@ -9,13 +9,13 @@ from rainmap.core.errors import UsageError
 from rainmap.core.files import PathLike, refuse_to_replace
 from rainmap.core.text import counted, listed
 from rainmap.core.windows import DAY, Period, TimeLike
-from rainmap.extract.series import Extraction, Step
-from rainmap.extract.sites import read_sites
-from rainmap.extract.weights import find_weights
-from rainmap.mapstore.days import DayReader
-from rainmap.mapstore.store import MapStore
-from rainmap.tables.reader import TableLike
-from rainmap.tables.writer import write_csv
+from rainmap.maps.days import DayReader
+from rainmap.maps.store import MapStore
+from rainmap.products.extract.series import Extraction, Step
+from rainmap.products.extract.sites import read_sites
+from rainmap.products.extract.weights import find_weights
+from rainmap.rain.tables.reader import TableLike
+from rainmap.rain.tables.writer import write_csv
 
 logger = logging.getLogger(__name__)
 

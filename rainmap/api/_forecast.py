@@ -9,10 +9,10 @@ from rainmap.core.text import listed
 from rainmap.forecast import folder as forecast_folder
 from rainmap.forecast.inputs import SeriesLike, training_sites
 from rainmap.forecast.outlook import model_for, model_named, outlook
-from rainmap.observations.daily import read_daily
-from rainmap.observations.gauges.form import FormLike
-from rainmap.observations.gauges.readings import station_key
-from rainmap.tables.reader import TableLike
+from rainmap.rain.daily import read_daily
+from rainmap.rain.gauges.form import FormLike
+from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.tables.reader import TableLike
 
 
 def forecast_train(

@@ -3,8 +3,8 @@ from typing import Any
 from rainmap.core.files import PathLike
 from rainmap.inspection import imagery, maps, rain
 from rainmap.inspection.kinds import kind_of
-from rainmap.observations.gauges.form import FormLike
-from rainmap.tables.reader import TableLike
+from rainmap.rain.gauges.form import FormLike
+from rainmap.rain.tables.reader import TableLike
 
 
 def info(

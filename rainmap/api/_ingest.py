@@ -8,8 +8,14 @@ from rainmap.core.grid import geographic_bounds
 from rainmap.core.regions import Region, RegionLike, parse_region
 from rainmap.core.text import format_bounds, listed
 from rainmap.core.windows import Period, TimeLike
-from rainmap.imagery.cube.filling import ADDED, DIFFERENT, FILLED, REPLACED
-from rainmap.imagery.cube.writer import Receipt, writing_cube
+from rainmap.imagery.cube.writer import (
+    ADDED,
+    DIFFERENT,
+    FILLED,
+    REPLACED,
+    IngestReport,
+    writing_cube,
+)
 from rainmap.imagery.opening import Imagery
 
 
@@ -72,7 +78,7 @@ def ingest(
     return held
 
 
-def _nothing_kept(receipt: Receipt, region: Region) -> RainmapError:
+def _nothing_kept(receipt: IngestReport, region: Region) -> RainmapError:
     imagery = receipt.imagery
     if not set(receipt.held) & set(imagery.channels):
         return RainmapError(

@@ -3,8 +3,8 @@ import xarray as xr
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.windows import Period, TimeLike, Windows
-from rainmap.mapstore.dataset import as_dataset
-from rainmap.mapstore.store import MapStore
+from rainmap.maps.dataset import as_dataset
+from rainmap.maps.store import MapStore
 
 
 def open_maps(

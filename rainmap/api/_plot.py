@@ -11,14 +11,14 @@ from rainmap.core.files import PathLike, refuse_to_replace, write_whole
 from rainmap.core.grid import geographic_bounds
 from rainmap.core.text import format_bounds
 from rainmap.core.windows import Period, TimeLike
-from rainmap.mapstore.bands import BANDS
-from rainmap.mapstore.dataset import as_dataset
-from rainmap.mapstore.store import MapStore
-from rainmap.plotting.animation import write_gif
-from rainmap.plotting.keys import key_for_period, key_for_window
-from rainmap.plotting.picture import describe, picture
-from rainmap.plotting.scenes import SceneReader, windows_per_day
-from rainmap.reporting.figures import to_png
+from rainmap.maps.bands import BANDS
+from rainmap.maps.dataset import as_dataset
+from rainmap.maps.store import MapStore
+from rainmap.products.plotting.animation import write_gif
+from rainmap.products.plotting.keys import key_for_period, key_for_window
+from rainmap.products.plotting.picture import describe, picture
+from rainmap.products.plotting.scenes import SceneReader, windows_per_day
+from rainmap.report.figures import to_png
 
 Variable = Literal["mask", "probability", "amount"]
 Frame = Literal["window", "day"]

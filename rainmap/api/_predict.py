@@ -14,23 +14,21 @@ from rainmap.core.files import PathLike
 from rainmap.core.regions import RegionLike, parse_region
 from rainmap.core.text import counted, listed
 from rainmap.core.windows import Period, TimeLike, Windows, format_duration, parse_window
-from rainmap.engine import outcomes
-from rainmap.engine.plan import plan
-from rainmap.engine.run import Run
-from rainmap.engine.schedulers import Scheduler, local_threads
-from rainmap.engine.target import Target
-from rainmap.engine.worker import TileMapper
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.imagery.prepare import check_fit, windows_with_imagery
-from rainmap.learning.devices import check_device_name, resolve_device
-from rainmap.mapstore.coverage import NO_IMAGERY
-from rainmap.mapstore.dataset import as_dataset
-from rainmap.mapstore.folder_writer import existing_store, writing
-from rainmap.mapstore.records import Format, GridKind
-from rainmap.mapstore.store import MapStore
-from rainmap.models.catalogue import COLD_CLOUD, DEFAULT_MODEL, ModelLike, load_model
-from rainmap.models.model import Model
+from rainmap.inference import outcomes
+from rainmap.inference.plan import plan
+from rainmap.inference.run import Run
+from rainmap.inference.schedulers import Scheduler, local_threads
+from rainmap.inference.target import Target
+from rainmap.inference.worker import TileMapper
+from rainmap.maps.dataset import as_dataset
+from rainmap.maps.records import NO_IMAGERY, Format, GridKind
+from rainmap.maps.store import MapStore
+from rainmap.maps.writer import existing_store, writing
+from rainmap.models.devices import check_device_name, resolve_device
+from rainmap.models.model import COLD_CLOUD, DEFAULT_MODEL, Model, ModelLike, load_model
 
 if TYPE_CHECKING:
     from distributed.deploy import Cluster
@@ -150,7 +148,7 @@ def _workers(
 ) -> AbstractContextManager[Scheduler]:
     if not scheduler:
         return local_threads()
-    from rainmap.engine.cluster import cluster  # distributed is slow to import
+    from rainmap.inference.cluster import cluster  # distributed is slow to import
 
     file, _ = next(iter(source.copies.values()))[0]
     return cluster(scheduler, file.path)

@@ -10,21 +10,20 @@ import xarray as xr
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.windows import Period, TimeLike
-from rainmap.mapstore.days import DayReader
-from rainmap.mapstore.paths import FolderPaths
-from rainmap.mapstore.store import MapStore
-from rainmap.observations.gauges.form import FormLike, GaugeForm
-from rainmap.season import summary
-from rainmap.season.analysis import Analysis
-from rainmap.season.bands import SCALES
-from rainmap.season.folder import PAGE, replacing_results
-from rainmap.season.raster_files import open_rasters, write_rasters
-from rainmap.season.rule import Rule, choose_rule
-from rainmap.season.source import from_maps
-from rainmap.season.station_tables import collect, write_tables
-from rainmap.season.stations import read_stations
-from rainmap.season.tree import as_tree
-from rainmap.tables.reader import TableLike
+from rainmap.maps.days import DayReader
+from rainmap.maps.store import FolderPaths, MapStore
+from rainmap.products.season import summary
+from rainmap.products.season.analysis import Analysis
+from rainmap.products.season.bands import SCALES
+from rainmap.products.season.folder import PAGE, replacing_results
+from rainmap.products.season.raster_files import open_rasters, write_rasters
+from rainmap.products.season.rule import Rule, choose_rule
+from rainmap.products.season.source import from_maps
+from rainmap.products.season.station_tables import collect, write_tables
+from rainmap.products.season.stations import read_stations
+from rainmap.products.season.tree import as_tree
+from rainmap.rain.gauges.form import FormLike, GaugeForm
+from rainmap.rain.tables.reader import TableLike
 
 logger = logging.getLogger(__name__)
 
@@ -57,13 +56,13 @@ def season(
         gauge_form: What a gauge file cannot tell about itself, as in docs/gauges.md.
         overwrite: Replace earlier results in `output`.
         **settings: Changes to the rule, such as `onset_mm=25` or `onset_start="05-01"`. They are
-            the fields of `rainmap.season.rule.Rule`.
+            the fields of `rainmap.products.season.rule.Rule`.
 
     Returns:
         A dataset for each time scale, over the maps' grid or over `station`: `daily`, `dekadal`,
         `monthly`, `overall` and, if the record touches a season, `seasonal`. What is not known is
         NaN or NaT. `onset_state` and `cessation_state` say why, in the numbers of
-        `rainmap.season.verdict.State`. `attrs` has `summary`, `withheld`, `unvalidated`,
+        `rainmap.products.season.verdict.State`. `attrs` has `summary`, `withheld`, `unvalidated`,
         `simulated` and `unreadable`.
     """
     chosen, period = choose_rule(rule, settings), Period.parse(start, end)
@@ -103,7 +102,7 @@ class _Job:
                     dataset.load().close()
             return _finish(analysis, datasets, about, reader.unreadable)
 
-        from rainmap.season.map_page import map_page  # matplotlib is slow to import
+        from rainmap.products.season.map_page import map_page  # matplotlib is slow to import
 
         with replacing_results(folder, about, ".nc", overwrite=self._overwrite) as staging:
             write_rasters(analysis, store.grid, staging, tags)
@@ -123,7 +122,9 @@ class _Job:
         analysis = Analysis(stations.source, self._rule, allow_unvalidated=self._allow)
         about, datasets = _describe(analysis), collect(analysis, stations)
         if folder is not None:
-            from rainmap.season.station_page import station_page  # matplotlib is slow to import
+            from rainmap.products.season.station_page import (
+                station_page,  # matplotlib is slow to import
+            )
 
             with replacing_results(folder, about, ".csv", overwrite=self._overwrite) as staging:
                 write_tables(analysis, datasets, staging)

@@ -7,9 +7,8 @@ from rainmap.core.files import PathLike, Paths, refuse_to_replace
 from rainmap.core.regions import RegionLike
 from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
-from rainmap.models.catalogue import ModelLike, load_model
-from rainmap.models.model import Model
-from rainmap.tables.reader import TableLike
+from rainmap.models.model import Model, ModelLike, load_model
+from rainmap.rain.tables.reader import TableLike
 from rainmap.training.assessment import verdict
 from rainmap.training.config import ConfigLike, TrainingConfig, load_config
 from rainmap.training.inputs import Inputs, open_job

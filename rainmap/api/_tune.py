@@ -5,15 +5,14 @@ from typing import Any
 import pandas as pd
 
 from rainmap.api._train import Trained, choose_settings, finish
-from rainmap.core.files import PathLike, Paths, refuse_to_replace, write_whole
-from rainmap.core.locks import sole_writer
+from rainmap.core.files import PathLike, Paths, refuse_to_replace, sole_writer, write_whole
 from rainmap.core.regions import RegionLike
 from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
-from rainmap.models.catalogue import ModelLike
-from rainmap.reporting.figures import to_png
-from rainmap.tables.reader import TableLike
-from rainmap.tables.writer import write_csv
+from rainmap.models.model import ModelLike
+from rainmap.rain.tables.reader import TableLike
+from rainmap.rain.tables.writer import write_csv
+from rainmap.report.figures import to_png
 from rainmap.training.config import ConfigLike
 from rainmap.training.inputs import Inputs, open_job
 from rainmap.training.tuning import Tuner, search_space

@@ -6,13 +6,13 @@ import pandas as pd
 
 from rainmap.core.errors import UsageError
 from rainmap.core.files import PathLike, Paths, as_paths
-from rainmap.observations.gauges.form import FormLike
-from rainmap.observations.gauges.reader import read_gauges
-from rainmap.observations.gridded import GriddedRain
-from rainmap.observations.imerg import open_imerg
-from rainmap.observations.persiann import open_persiann
-from rainmap.tables.reader import TableLike
-from rainmap.tables.writer import write_csv
+from rainmap.rain.gauges.form import FormLike
+from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.gridded import GriddedRain
+from rainmap.rain.imerg import open_imerg
+from rainmap.rain.persiann import open_persiann
+from rainmap.rain.tables.reader import TableLike
+from rainmap.rain.tables.writer import write_csv
 from rainmap.verification import results
 from rainmap.verification.folder import RASTERS, REPORT, ResultsFolder
 from rainmap.verification.inputs import Inputs, open_daily_grids

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainmap.cli import gauge_options, options
-from rainmap.cli.status import exit_if_unreadable
-from rainmap.cli.tables import of_scores
+from rainmap.cli import options
+from rainmap.cli.output import exit_if_unreadable, of_scores
 
 if TYPE_CHECKING:
     from rainmap.api._train import Trained
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 training_options = options.combined(
     options.imagery,
     options.output("MODEL", "The model file to write, such as my.safetensors."),
-    gauge_options.gauge_files,
+    options.gauge_files,
     click.option(
         "--imerg", multiple=True, metavar="PATH", help="Take labels from half-hourly IMERG."
     ),
@@ -32,7 +31,7 @@ training_options = options.combined(
     options.device,
     options.seed,
     options.overwrite,
-    gauge_options.gauge_form,
+    options.gauge_form,
 )
 
 

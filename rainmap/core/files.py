@@ -6,8 +6,10 @@ import shutil
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from rainmap.core.errors import RainmapError
 
@@ -99,3 +101,51 @@ def refuse_to_replace(target: PathLike, *, overwrite: bool) -> None:
             f"Cannot write {target}: {parent} is not a folder that you may write to. "
             "Choose another path."
         )
+
+
+@contextmanager
+def sole_writer(lock_file: Path, folder: Path) -> Iterator[None]:
+    """Hold a lock that the system frees if the process dies.
+
+    The lock file is removed afterwards, and so are folders that were made only to hold it.
+    """
+    made = [parent for parent in lock_file.parents if not parent.exists()]
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise RainmapError(
+            f"Another rainmap run is writing to {folder}. Wait for it, or use another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        try:
+            with suppress(OSError):
+                lock_file.unlink()  # while it is held: afterwards it could be the next run's
+        finally:
+            lock.release()
+        with suppress(OSError):
+            for parent in made:
+                parent.rmdir()
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    write_whole(path, content)
+
+
+def remove(files: Iterable[Path], root: Path) -> None:
+    """Delete files, and then the folders below `root` that this leaves empty."""
+    folders = set()
+    for path in files:
+        path.unlink(missing_ok=True)
+        folders.add(path.parent)
+    for folder in folders:
+        with suppress(OSError):
+            while folder != root:
+                folder.rmdir()
+                folder = folder.parent

@@ -1,9 +1,9 @@
-"""Time. Every timestamp inside rainmap is UTC, held without a zone."""
+"""Time: periods, windows, days and dekads. Every timestamp is UTC, held without a zone."""
 
 import datetime as dt
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -141,3 +141,50 @@ def _is_bare_date(value: TimeLike | None) -> bool:
     if isinstance(value, np.datetime64):
         return value.dtype == np.dtype("datetime64[D]")
     return isinstance(value, dt.date) and not isinstance(value, dt.datetime)
+
+
+Unit = Literal["day", "dekad", "month"]
+
+
+def calendar_spans(days: pd.DatetimeIndex, unit: Unit) -> pd.IntervalIndex:
+    """The days, dekads or months that hold these days, each starting at the days' own hour.
+
+    A month's dekads start on its 1st, 11th and 21st, so the third has 8 to 11 days.
+    """
+    if unit == "day":
+        return pd.IntervalIndex.from_arrays(days, days + DAY, closed="left")
+    before = days.day.to_numpy() - 1
+    first = np.minimum(before // 10, 2) * 10 if unit == "dekad" else np.zeros_like(before)
+    lengths = days.days_in_month.to_numpy() - first
+    if unit == "dekad":
+        lengths = np.where(first < 20, 10, lengths)
+    starts = days - pd.to_timedelta(before - first, "D")
+    ends = starts + pd.to_timedelta(lengths, "D")
+    return pd.IntervalIndex.from_arrays(starts.unique(), ends.unique(), closed="left")
+
+
+def days_touching(period: Period, day_start: int = 0) -> Windows:
+    """Every day, running from `day_start` o'clock UTC, that overlaps the period."""
+    offset = day_start * HOUR
+    shifted = Windows.touching(Period(period.start - offset, period.end - offset), DAY)
+    return Windows(shifted.starts + offset, DAY)
+
+
+def check_day_start(day_start: int, window: pd.Timedelta) -> None:
+    if not 0 <= day_start < 24 or (day_start * HOUR) % window:
+        raise UsageError(
+            f"A day cannot start at hour {day_start}: that is not the start of a window. "
+            f"Give an hour from 0 to 23 that is a multiple of {format_duration(window)}."
+        )
+
+
+def split_windows(long: Windows, length: pd.Timedelta) -> Windows:
+    """The windows of `length` that make up each longer one, such as a day, in order."""
+    offsets = np.arange(long.length // length) * length.to_timedelta64()
+    return Windows(pd.DatetimeIndex((long.starts.to_numpy()[:, None] + offsets).ravel()), length)
+
+
+def add_up(values: np.ndarray, long: Windows) -> np.ndarray:
+    """Total values given for `split_windows(long, ...)`. One missing part makes a total NaN."""
+    parts = len(values) // max(len(long), 1)
+    return values.reshape(len(long), parts, *values.shape[1:]).sum(axis=1)

@@ -15,10 +15,10 @@ from rainmap.core.regions import parse_region
 from rainmap.core.windows import DAY, HOUR, MINUTE
 from rainmap.demo.storms import Weather
 from rainmap.imagery.seviri.level15 import full_disk
-from rainmap.observations.gauges.stations import read_places
-from rainmap.rasters.bands import Band
-from rainmap.rasters.netcdf import netcdf_writer
-from rainmap.tables.writer import write_csv
+from rainmap.maps.bands import Band
+from rainmap.maps.rasters import netcdf_writer
+from rainmap.rain.gauges.stations import read_places
+from rainmap.rain.tables.writer import write_csv
 
 REGION = "north-ghana"
 FIRST_DAY = pd.Timestamp("2020-08-01")

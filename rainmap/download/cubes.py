@@ -12,16 +12,15 @@ from rainmap.core.grid import geographic_bounds
 from rainmap.core.regions import Region
 from rainmap.core.text import format_bounds
 from rainmap.download.transfer import Job, checking
-from rainmap.imagery.cube.contents import Request
-from rainmap.imagery.cube.cropping import new_part
+from rainmap.imagery.cube.contents import Request, new_part
 from rainmap.imagery.cube.writer import CubeWriter, writing_cube
-from rainmap.imagery.source import Description
+from rainmap.imagery.source import SensorInfo
 
 
 class Destination:
     """Many threads may add to it. `part` gives the pixels that it keeps of the sensor's grid."""
 
-    def __init__(self, writer: CubeWriter, imagery: Description) -> None:
+    def __init__(self, writer: CubeWriter, imagery: SensorInfo) -> None:
         request = writer.request
         cube = writer.record or request.new_cube(imagery)
         request.check_imagery(cube, imagery)
@@ -52,7 +51,7 @@ class Destination:
 @contextmanager
 def destination(
     job: Job,
-    imagery: Description,
+    imagery: SensorInfo,
     region: Region,
     channels: str | Sequence[str] | None,
     margin_km: float | None,

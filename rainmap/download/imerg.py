@@ -16,8 +16,8 @@ from rainmap.core.windows import Period, Windows
 from rainmap.download import earthdata
 from rainmap.download.service import DamagedError
 from rainmap.download.transfer import Item, Job, checking, keep, transfer, writing_folder
-from rainmap.observations.imerg import open_imerg
-from rainmap.observations.imerg_formats import FIELDS, HALF_HOUR
+from rainmap.rain.imerg import open_imerg
+from rainmap.rain.imerg_formats import FIELDS, HALF_HOUR
 
 SHORT_NAMES = {"final": "GPM_3IMERGHH", "late": "GPM_3IMERGHHL", "early": "GPM_3IMERGHHE"}
 _STEP = 0.1

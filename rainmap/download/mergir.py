@@ -7,15 +7,14 @@ import pandas as pd
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.geometry import WINDOW_CHANNEL
+from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.regions import Region
 from rainmap.core.windows import HOUR, Period
 from rainmap.download import earthdata
 from rainmap.download.cubes import destination
 from rainmap.download.transfer import Item, Job, transfer
-from rainmap.imagery.cf import MERGIR_INTERVAL
-from rainmap.imagery.cf_contents import MERGIR
-from rainmap.imagery.source import Description
+from rainmap.imagery.cf import MERGIR, MERGIR_INTERVAL
+from rainmap.imagery.source import SensorInfo
 
 _ROWS, _COLUMNS = 3298, 9896
 _GRID = GeoBox((_ROWS, _COLUMNS), Affine(360 / _COLUMNS, 0, -180, 0, -120 / _ROWS, 60), "EPSG:4326")
@@ -25,7 +24,7 @@ _SPARE_PIXELS = 2  # the file's float32 coordinates may round the cube's edges a
 def fetch(
     job: Job, *, region: Region, margin_km: float | None = None, subset: bool = True
 ) -> pd.DataFrame:
-    imagery = Description(MERGIR, _GRID, (WINDOW_CHANNEL,), MERGIR_INTERVAL)
+    imagery = SensorInfo(MERGIR, _GRID, (WINDOW_CHANNEL,), MERGIR_INTERVAL)
     period = job.period.padded(pd.Timedelta(MERGIR_INTERVAL))  # windows need the slot either side
     with (
         destination(job, imagery, region, WINDOW_CHANNEL, margin_km) as cube,

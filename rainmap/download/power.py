@@ -14,9 +14,9 @@ from rainmap.core.text import listed
 from rainmap.core.windows import DAY, Period
 from rainmap.download.service import Service
 from rainmap.download.transfer import Item, Job, checking, keep, transfer, writing_folder
-from rainmap.observations.daily import DailySeries, read_daily
-from rainmap.observations.gauges.stations import read_places
-from rainmap.tables.reader import TableLike, read_table
+from rainmap.rain.daily import DailySeries, read_daily
+from rainmap.rain.gauges.stations import read_places
+from rainmap.rain.tables.reader import TableLike, read_table
 
 URL = "https://power.larc.nasa.gov/api/temporal/daily/point"
 FIRST_DAY = pd.Timestamp("1981-01-01")

@@ -14,7 +14,7 @@ from rainmap.download.cubes import Destination, destination
 from rainmap.download.transfer import Item, Job, transfer
 from rainmap.imagery.seviri import level15, names
 from rainmap.imagery.seviri.satpy_parts import CHANNEL_ORDER
-from rainmap.imagery.source import CHANNELS, Description
+from rainmap.imagery.source import CHANNELS, SensorInfo
 
 _WHOLE_BYTES = 271_175_723  # unzipped
 _HEADER_AND_TRAILER_BYTES = 830_763
@@ -29,7 +29,7 @@ def fetch(
     margin_km: float | None = None,
     subset: bool = True,
 ) -> pd.DataFrame:
-    imagery = Description(names.SENSOR, level15.full_disk(), tuple(CHANNELS), names.INTERVAL)
+    imagery = SensorInfo(names.SENSOR, level15.full_disk(), tuple(CHANNELS), names.INTERVAL)
     period = job.period.padded(pd.Timedelta(names.INTERVAL))  # windows need the slot either side
     with (
         destination(job, imagery, region, channels, margin_km) as cube,

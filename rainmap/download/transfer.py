@@ -13,8 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import scratch_folder
-from rainmap.core.locks import sole_writer
+from rainmap.core.files import scratch_folder, sole_writer
 from rainmap.core.progress import progress_bar
 from rainmap.core.windows import Period
 from rainmap.download.service import DamagedError, FetchError, Service

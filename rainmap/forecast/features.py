@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rainmap.forecast.examples import Examples
-from rainmap.observations.power import DIRECTIONS
+from rainmap.rain.power import DIRECTIONS
 
 _HARMONICS = np.array([1, 2, 3])
 _WINSORIZED_SHARE = 0.001  # at each end

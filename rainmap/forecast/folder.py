@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import refuse_to_replace
-from rainmap.core.locks import sole_writer
+from rainmap.core.files import refuse_to_replace, sole_writer
 from rainmap.forecast.site_model import SiteModel
-from rainmap.tables.table import key
+from rainmap.rain.tables.table import key
 
 SCORES = "forecast_scores.csv"
 DETAILS = "forecast_details.csv"

@@ -12,10 +12,10 @@ from rainmap.core.files import as_paths, find_files
 from rainmap.core.text import listed
 from rainmap.forecast.examples import Split, split_series
 from rainmap.forecast.folder import TABLES
-from rainmap.observations.daily import DailySeries, read_daily
-from rainmap.observations.gauges.form import FormLike, GaugeForm
-from rainmap.observations.gauges.readings import station_key
-from rainmap.tables.reader import TABLE_SUFFIXES, TableLike
+from rainmap.rain.daily import DailySeries, read_daily
+from rainmap.rain.gauges.form import FormLike, GaugeForm
+from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike
 
 logger = logging.getLogger(__name__)
 

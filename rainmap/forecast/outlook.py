@@ -11,9 +11,9 @@ from rainmap.core.text import listed
 from rainmap.core.windows import DAY
 from rainmap.forecast.examples import LAGS, examples_of
 from rainmap.forecast.site_model import Card, SiteModel
-from rainmap.observations.daily import RAIN, DailySeries
-from rainmap.observations.gauges.readings import station_key
-from rainmap.observations.power import WEATHER
+from rainmap.rain.daily import RAIN, DailySeries
+from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.power import WEATHER
 
 
 def model_named(models: Sequence[SiteModel], site: str) -> SiteModel:

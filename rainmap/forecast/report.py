@@ -12,9 +12,9 @@ from rainmap.forecast import tables
 from rainmap.forecast.findings import finding
 from rainmap.forecast.selection import PATIENCE, Effort
 from rainmap.forecast.study import BASELINES, LINEAR, Study
-from rainmap.observations.power import WEATHER
-from rainmap.reporting.figures import FAINT, INK, MUTED, colour, drawing
-from rainmap.reporting.page import Block, Facts, Note, Page, Picture, Section, Table
+from rainmap.rain.power import WEATHER
+from rainmap.report.figures import FAINT, INK, MUTED, colour, drawing
+from rainmap.report.page import Block, Facts, Note, Page, Picture, Section, Table
 
 _MOST_NUMBERED_SITES = 12  # beyond this, a heatmap's cells are too small for their values
 _MOST_NAMED_SITES = 60

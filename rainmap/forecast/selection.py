@@ -14,9 +14,9 @@ from rainmap.forecast.model import Forecaster, Settings, forecast_loss
 from rainmap.forecast.networks import ARCHITECTURES, Network
 from rainmap.forecast.scores import rmse
 from rainmap.forecast.workers import in_processes
-from rainmap.learning.devices import torch_threads
-from rainmap.learning.fitting import History, Schedule, fit, seeded
-from rainmap.learning.search import Search, best_of
+from rainmap.models.devices import torch_threads
+from rainmap.models.fitting import History, Schedule, fit, seeded
+from rainmap.models.search import Search, best_of
 
 SPACE: dict[str, list[float]] = {
     "units": [8, 16, 32],

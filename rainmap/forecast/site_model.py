@@ -11,9 +11,9 @@ from torch import nn
 from rainmap.core.windows import DAY
 from rainmap.forecast.examples import Split
 from rainmap.forecast.model import Forecaster, Settings
-from rainmap.learning.model_file import load_model_file, save_model_file
-from rainmap.observations.daily import DailySeries
-from rainmap.observations.power import WEATHER
+from rainmap.models.model_file import load_model_file, save_model_file
+from rainmap.rain.daily import DailySeries
+from rainmap.rain.power import WEATHER
 
 _KIND = "daily forecast"
 _SAME_PLACE_DEGREES = 0.02

@@ -12,8 +12,8 @@ from rainmap.forecast.model import Forecaster, Forecasts
 from rainmap.forecast.scores import rmse, rmse_gain, score
 from rainmap.forecast.selection import Effort, Selection
 from rainmap.forecast.site_model import SiteModel
-from rainmap.learning.devices import torch_threads
-from rainmap.observations.daily import DailySeries
+from rainmap.models.devices import torch_threads
+from rainmap.rain.daily import DailySeries
 
 BASELINES = ("climatology", "persistence", "ridge")
 LINEAR = "linear start"

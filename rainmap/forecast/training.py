@@ -14,7 +14,7 @@ from rainmap.forecast.report import report
 from rainmap.forecast.selection import Effort
 from rainmap.forecast.study import study_site
 from rainmap.forecast.tables import all_scores, write_tables
-from rainmap.observations.daily import DailySeries
+from rainmap.rain.daily import DailySeries
 
 
 def train_sites(

@@ -14,9 +14,9 @@ from rainmap.core.errors import UnreadableFileError
 from rainmap.core.windows import Period
 from rainmap.imagery.source import (
     PLAUSIBLE_KELVIN,
-    Description,
     ImageFile,
     Reading,
+    SensorInfo,
     combine_fingerprints,
     no_images,
 )
@@ -28,7 +28,7 @@ Copy = tuple[ImageFile, dt.datetime]  # a file, and its own time for the image
 class Archive:
     """A slot may have several copies. The first is used, and the others fill its holes."""
 
-    description: Description
+    description: SensorInfo
     interval: pd.Timedelta
     copies: dict[dt.datetime, list[Copy]]
     unreadable: list[str] = field(default_factory=list)  # found so while opening the archive
@@ -39,7 +39,7 @@ class Archive:
         slots = pd.DatetimeIndex(sorted(self.copies), dtype="datetime64[ns]")
         return slots[period.holds(slots)]
 
-    def describe(self, slot: dt.datetime) -> Description | None:
+    def describe(self, slot: dt.datetime) -> SensorInfo | None:
         """Of the slot's first copy that can be opened and was taken from the right position."""
         for file, _ in self.copies.get(slot, ()):
             try:

@@ -3,13 +3,16 @@
 import datetime as dt
 import gc
 import logging
+import os
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import lazy_loader
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -18,10 +21,84 @@ from rainmap.core.errors import RainmapError, UnreadableFileError
 from rainmap.core.files import Paths, as_paths, find_files
 from rainmap.core.text import counted, format_time, listed
 from rainmap.core.windows import DAY, HOUR, MINUTE, Period, format_duration
+from rainmap.imagery import cf
 from rainmap.imagery.archive import Archive, Copy
 from rainmap.imagery.cf import DatasetImages
-from rainmap.imagery.discovery import discover, remedy_for
-from rainmap.imagery.source import Description, Found, ImageFile
+from rainmap.imagery.seviri import names, zipped
+from rainmap.imagery.source import ImageFile, ScanResult, SensorInfo
+
+if TYPE_CHECKING:
+    from rainmap.imagery.cube import reader as cube
+    from rainmap.imagery.seviri import hrit, native, netcdf
+else:  # satpy and zarr take a second to import, which other imagery should not pay for
+    cube, hrit, native, netcdf = (
+        lazy_loader.load(f"rainmap.imagery.{name}", suppress_warning=True)
+        for name in ("cube.reader", "seviri.hrit", "seviri.native", "seviri.netcdf")
+    )
+
+_NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
+
+
+def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
+    """Pass over whatever is not imagery. With `thorough`, reads test the checksums of zips."""
+    found = ScanResult()
+    hrit_files: dict[tuple[str, dt.datetime], list[tuple[str, str, str]]] = defaultdict(list)
+    for path in sorted(paths, key=zipped.is_zip):  # so that any faster copy is tried first
+        name = path.rpartition(os.sep)[2]
+        try:
+            if name[0] in "Hh" and (match := names.HRIT.match(name.upper())):
+                image = match["stream"], names.named_time(match["time"])
+                hrit_files[image].append((match["channel"], match["segment"], path))
+            elif name.lower().endswith(".zarr"):
+                found.extend(cube.open_cube(path))
+            elif file := _by_name(path, name, thorough) or _by_content(path, name, thorough):
+                found.files.append(file)
+            else:
+                found.passed_over.append(path)
+        except UnreadableFileError as error:
+            found.unreadable.append(str(error))
+        except ValueError as error:
+            found.unreadable.append(f"{path}: its name holds no real time ({error}). Rename it.")
+    for image, files in hrit_files.items():
+        found.files += hrit.HritImage.gather(*image, files)
+    return found
+
+
+def _by_name(path: str, name: str, thorough: bool) -> ImageFile | None:
+    if match := names.NATIVE.match(name):
+        return native.NativeFile(path, names.named_slot(match["time"]), match["platform"], thorough)
+    if match := cf.MERGIR_NAME.match(name):
+        hour = names.named_time(match["time"] + "00")
+        return cf.CfFile(path, (hour, hour + cf.MERGIR_INTERVAL), interval=cf.MERGIR_INTERVAL)
+    if match := names.NETCDF.match(name):
+        return netcdf.SeviriNetcdfFile(path, names.nearest_scan(match["time"]), match["platform"])
+    if match := names.DATA_TAILOR.match(name):
+        return cf.CfFile(path, (names.named_time(match["time"]),), interval=names.INTERVAL)
+    if time := names.satpy_scan(name):
+        return cf.CfFile(path, (time,), interval=names.INTERVAL)
+    return None
+
+
+def _by_content(path: str, name: str, thorough: bool) -> ImageFile | None:
+    name = name.lower()
+    if name.endswith(".nat") or (zipped.is_zip(name) and zipped.holds_native(path)):
+        return native.NativeFile.from_header(path, thorough)
+    return cf.inspect_netcdf(path) if _is_other_netcdf(name) else None
+
+
+def _is_other_netcdf(name: str) -> bool:
+    return name.endswith(_NETCDF_SUFFIXES) and not name.startswith(("3b-", "rainmap_"))  # rain
+
+
+def remedy_for(passed_over: Iterable[str]) -> str:
+    """What the user can do about files that were not taken for imagery."""
+    file_names = [path.rpartition(os.sep)[2].lower() for path in passed_over]
+    if any(map(_is_other_netcdf, file_names)):
+        return "If a variable holds that, give it the standard_name toa_brightness_temperature."
+    if any(name.endswith(".zarr") for name in file_names):
+        return "Open other Zarr stores with xarray, and pass them to rainmap.api."
+    return "Unpack any tar, gzip or other zip file first."
+
 
 Imagery = Paths | xr.Dataset | xr.DataArray
 
@@ -66,9 +143,9 @@ def open_images(imagery: Imagery, period: Period, cube: Path) -> Archive:
     return _index(*_find(imagery, cube), period, lambda: MINUTE)
 
 
-def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, Found]:
+def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, ScanResult]:
     if isinstance(imagery, xr.Dataset | xr.DataArray):
-        return "the dataset", Found([DatasetImages.of(imagery)])
+        return "the dataset", ScanResult([DatasetImages.of(imagery)])
     paths = as_paths(imagery)
     files = find_files(paths)
     if cube:
@@ -77,7 +154,7 @@ def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, Found]:
 
 
 def _index(
-    given: str, found: Found, period: Period, spacing: Callable[[], pd.Timedelta]
+    given: str, found: ScanResult, period: Period, spacing: Callable[[], pd.Timedelta]
 ) -> Archive:
     files = _within(found.files, period, given)
     descriptions, failures = _describe_series(files)
@@ -104,12 +181,12 @@ def _within(files: list[ImageFile], period: Period, given: str) -> list[ImageFil
     return [file for file in files if any(start <= time < end for time in file.times)]
 
 
-def _describe_series(files: list[ImageFile]) -> tuple[dict[Description, str], list[str]]:
+def _describe_series(files: list[ImageFile]) -> tuple[dict[SensorInfo, str], list[str]]:
     """Describe the latest readable file of each series. Gives a path for each description."""
     series: dict[Hashable, list[ImageFile]] = defaultdict(list)
     for file in sorted(files, key=lambda file: file.times[-1]):
         series[file.series].append(file)
-    descriptions: dict[Description, str] = {}
+    descriptions: dict[SensorInfo, str] = {}
     failures = []
     for members in series.values():
         skip = 0
@@ -140,7 +217,7 @@ def _why_nothing(given: str, problems: list[str], passed_over: list[str]) -> str
     return problems[0] + (others if len(problems) > 1 else "")
 
 
-def _one_position(descriptions: dict[Description, str]) -> list[Description]:
+def _one_position(descriptions: dict[SensorInfo, str]) -> list[SensorInfo]:
     """Keep to one satellite position: the same pixel is other ground from another."""
     kinds = {(one.sensor, round(one.pixel_km, 1)): path for one, path in descriptions.items()}
     positions = {one.satellite_longitude for one in descriptions}
@@ -156,7 +233,7 @@ def _one_position(descriptions: dict[Description, str]) -> list[Description]:
     return [one for one in descriptions if one.satellite_longitude == 0]
 
 
-def _combine(descriptions: list[Description]) -> Description:
+def _combine(descriptions: list[SensorInfo]) -> SensorInfo:
     """The latest grid, with every channel that any series has."""
     return replace(
         descriptions[-1],

@@ -1,8 +1,9 @@
 """From imagery to a model's input: the one path for training and for mapping."""
 
+import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import groupby
 
 import numpy as np
@@ -11,18 +12,97 @@ from odc.geo.geobox import GeoBox
 from scipy import ndimage
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.geometry import Geometry, Margin, Needs
 from rainmap.core.grid import cut, positions
+from rainmap.core.input_spec import Geometry, InputSpec, Margin
 from rainmap.core.text import listed
-from rainmap.core.windows import Period, Windows, format_duration
-from rainmap.imagery.gaps import Gaps, read_windows
+from rainmap.core.windows import Period, Windows, format_duration, split_windows
 from rainmap.imagery.source import ImageSource
+
+MOST_FILLS_PER_WINDOW = 2
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What was wrong with one window's images, within the box that was read."""
+
+    images: int  # how many the window calls for
+    absent: list[dt.datetime]  # images with no good pixel
+    interpolated: list[dt.datetime]  # those of them that were filled from their neighbours
+    repaired: list[dt.datetime]  # other images, in which some pixels were filled
+    uncovered: bool  # whether some pixel is in none of the images
+    unreadable: list[str]
+
+
+def window_inputs(
+    start: dt.datetime, length: dt.timedelta, interval: dt.timedelta
+) -> list[dt.datetime]:
+    """Every slot that can affect a window: its own, and the one on either side."""
+    return [start + index * interval for index in range(-1, length // interval + 1)]
+
+
+def read_windows(
+    source: ImageSource, windows: Windows, box: GeoBox, needs: InputSpec
+) -> tuple[np.ndarray, list[Gaps]]:
+    """Give kelvin as (window, time, channel, y, x), at the interval that the model needs.
+
+    A missing value between two good ones, at the sensor's own interval, becomes their mean.
+    A pixel that would need that more than twice in a window stays NaN.
+    """
+    used = split_windows(windows, pd.Timedelta(needs.interval or source.interval))
+    slots = list(used.starts.to_pydatetime())
+    reading = source.read(slots, needs.channels, box)
+    kelvin, unreadable = reading.kelvin, reading.unreadable
+    per_window = len(slots) // len(windows)
+    missing = {index: gap for index, image in enumerate(kelvin) if (gap := np.isnan(image)).any()}
+
+    # Neighbours are read only for images with gaps, which halves the reading when thinning.
+    step = source.interval.to_pytimedelta()
+    images = dict(zip(slots, kelvin, strict=True))
+    if needs.interpolate:
+        wanted = {slots[index] + side * step for index in missing for side in (-1, 1)}
+        extra = sorted(wanted - images.keys())
+        neighbours = source.read(extra, needs.channels, box)
+        images |= zip(extra, neighbours.kelvin, strict=True)
+        unreadable |= neighbours.unreadable
+
+    filled: dict[int, np.ndarray] = {}
+    for index, gap in missing.items() if needs.interpolate else ():
+        # In place is safe: where a value is filled its neighbours are good, so need no filling.
+        mean = (images[slots[index] - step][gap] + images[slots[index] + step][gap]) / 2
+        if not np.isnan(mean).all():
+            kelvin[index][gap] = mean
+            filled[index] = (gap & ~np.isnan(kelvin[index])).any(axis=0)
+
+    kelvin = kelvin.reshape(len(windows), per_window, *kelvin.shape[1:])
+    gaps = []
+    for number, start in enumerate(windows.starts.to_pydatetime()):
+        own = range(number * per_window, (number + 1) * per_window)
+        fills = [filled[index] for index in own if index in filled]
+        if len(fills) > MOST_FILLS_PER_WINDOW:
+            kelvin[number][..., np.sum(fills, axis=0, dtype=np.uint16) > MOST_FILLS_PER_WINDOW] = (
+                np.nan
+            )
+        absent = [i for i in own if i in missing and missing[i].all(axis=(1, 2)).any()]
+        inputs = window_inputs(start, windows.length.to_pytimedelta(), step)
+        gaps.append(
+            Gaps(
+                images=per_window,
+                absent=[slots[index] for index in absent],
+                interpolated=[slots[index] for index in absent if index in filled],
+                repaired=[slots[i] for i in own if i in filled and i not in absent],
+                uncovered=all(index in missing for index in own)
+                and bool(reduce(np.logical_and, (missing[index] for index in own)).any()),
+                unreadable=sorted({note for slot in inputs for note in unreadable.get(slot, ())}),
+            )
+        )
+    return kelvin, gaps
+
 
 _STAND_IN_KELVIN = 290.0  # for missing values; no pixel that sees one is kept
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class Batch:
     """Windows of imagery over `box` and the margin around it."""
 
     kelvin: np.ndarray  # (window, time, channel, y, x) with the margin, and with no NaN
@@ -44,7 +124,7 @@ class Prepared:
             self.pixel_km, interval, self.windows.starts.to_numpy(), *_positions(self.box)
         )
 
-    def tile(self, rows: slice, columns: slice) -> "Prepared":
+    def tile(self, rows: slice, columns: slice) -> "Batch":
         """Part of the box, with its own margin. No pixels are copied."""
         down, across = (
             slice(part.start, part.stop + self.margin.total) for part in (rows, columns)
@@ -56,7 +136,7 @@ class Prepared:
             box=cut(self.box, rows, columns),
         )
 
-    def take(self, which: np.ndarray) -> "Prepared":
+    def take(self, which: np.ndarray) -> "Batch":
         """Some of the windows, given by their positions in ascending order."""
         if len(which) == len(self.windows):
             return self
@@ -70,8 +150,8 @@ class Prepared:
 
 
 def prepare(
-    source: ImageSource, windows: Windows, box: GeoBox, needs: Needs, margin: Margin
-) -> Prepared:
+    source: ImageSource, windows: Windows, box: GeoBox, needs: InputSpec, margin: Margin
+) -> Batch:
     """Read, fill and thin. `box` must lie on the grid that `by_grid` gives for the windows."""
     rows, columns = (slice(-margin.before, size + margin.after) for size in box.shape)
     kelvin, gaps = read_windows(source, windows, cut(box, rows, columns), needs)
@@ -81,10 +161,10 @@ def prepare(
         if missing.any():
             np.copyto(images, _STAND_IN_KELVIN, where=missing)
             window_valid &= ~_spread(missing, margin)
-    return Prepared(kelvin, valid, windows, box, margin, source.description.pixel_km, gaps)
+    return Batch(kelvin, valid, windows, box, margin, source.description.pixel_km, gaps)
 
 
-def check_fit(source: ImageSource, needs: Needs, model_name: str) -> None:
+def check_fit(source: ImageSource, needs: InputSpec, model_name: str) -> None:
     """Refuse imagery that a model was not made for, naming everything that differs."""
     description, problems = source.description, []
     if lacking := [name for name in needs.channels if name not in description.channels]:

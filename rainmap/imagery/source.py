@@ -34,7 +34,7 @@ _SCATTER = 0x9E3779B97F4A7C15  # so that no change of size is undone by a change
 
 
 @dataclass(frozen=True)
-class Description:
+class SensorInfo:
     """What a file's header says."""
 
     sensor: str
@@ -69,7 +69,7 @@ class ImageFile(Protocol):
     def series(self) -> Hashable:
         """Equal for files that are likely to have the same description."""
 
-    def describe(self) -> Description: ...
+    def describe(self) -> SensorInfo: ...
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         """A number that changes when the image does. 0 says that the file is without it."""
@@ -84,13 +84,13 @@ class ImageFile(Protocol):
 
 
 @dataclass
-class Found:
+class ScanResult:
     files: list[ImageFile] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # files that are not imagery
     crops: list[str] = field(default_factory=list)  # the areas that any cubes keep
 
-    def extend(self, other: "Found") -> None:
+    def extend(self, other: "ScanResult") -> None:
         self.files += other.files
         self.unreadable += other.unreadable
         self.passed_over += other.passed_over
@@ -107,7 +107,7 @@ class ImageSource(Protocol):
     """Imagery of one sensor, by slot: the nominal start of each scan. Picklable."""
 
     @property
-    def description(self) -> Description: ...
+    def description(self) -> SensorInfo: ...
 
     @property
     def interval(self) -> pd.Timedelta: ...

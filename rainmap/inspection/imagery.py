@@ -3,7 +3,7 @@
 import pandas as pd
 
 from rainmap.core.files import Paths
-from rainmap.core.geometry import WINDOW_CHANNEL
+from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.windows import Period, Windows, format_duration, merge_windows
 from rainmap.imagery.opening import open_imagery
 from rainmap.inspection.facts import Facts, extent, span

@@ -5,9 +5,9 @@ from typing import Literal
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike, find_files
-from rainmap.imagery.discovery import discover
-from rainmap.mapstore.paths import FolderPaths
-from rainmap.observations.gauges.reader import GAUGE_SUFFIXES
+from rainmap.imagery.opening import discover
+from rainmap.maps.store import FolderPaths
+from rainmap.rain.gauges.reader import GAUGE_SUFFIXES
 
 Kind = Literal["maps", "model", "imagery", "imerg", "gauges"]
 

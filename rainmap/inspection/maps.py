@@ -4,7 +4,7 @@ from rainmap.core.files import PathLike
 from rainmap.core.text import format_time
 from rainmap.core.windows import format_duration
 from rainmap.inspection.facts import Facts, extent, of_provenance, span
-from rainmap.mapstore.store import MapStore
+from rainmap.maps.store import MapStore
 
 
 def describe(folder: PathLike) -> Facts:

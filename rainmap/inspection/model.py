@@ -3,7 +3,7 @@
 from rainmap.core.files import PathLike
 from rainmap.core.windows import format_duration
 from rainmap.inspection.facts import Facts, of_provenance
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 
 
 def describe(name: PathLike) -> Facts:

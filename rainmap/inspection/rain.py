@@ -4,10 +4,10 @@ import json
 
 from rainmap.core.files import Paths
 from rainmap.inspection.facts import Facts, extent, span
-from rainmap.observations.gauges.form import FormLike
-from rainmap.observations.gauges.reader import read_gauges
-from rainmap.observations.imerg import open_imerg
-from rainmap.tables.reader import TableLike
+from rainmap.rain.gauges.form import FormLike
+from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.imerg import open_imerg
+from rainmap.rain.tables.reader import TableLike
 
 
 def describe_gauges(paths: Paths, stations: TableLike | None, form: FormLike) -> Facts:

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from rainmap.core.geometry import Needs
+from rainmap.core.input_spec import InputSpec
 from rainmap.models.cloud_stats import CloudStats, CloudStatsLayout
 from rainmap.models.cold_cloud import ColdCloud, ColdCloudLayout
 from rainmap.models.network import Network
-from rainmap.models.rainrunner import RainRunner, RainRunnerLayout
-from rainmap.models.rainrunner_r import RainRunnerR, RainRunnerRLayout
+from rainmap.models.rainrunner import RainRunner, RainRunnerLayout, RainRunnerR, RainRunnerRLayout
 
 MAX_LAYER_SIZE = 4096
 MAX_IMAGES = 288
@@ -19,13 +18,13 @@ MAX_IMAGES = 288
 
 class Architecture(NamedTuple):
     layout: type  # a frozen dataclass of its settings
-    build: Callable[[Any, Needs], Network]
+    build: Callable[[Any, InputSpec], Network]
 
 
 def _sized_for_imagery(
     network: Callable[[Any, int, int], Network],
-) -> Callable[[Any, Needs], Network]:
-    def build(layout: Any, needs: Needs) -> Network:
+) -> Callable[[Any, InputSpec], Network]:
+    def build(layout: Any, needs: InputSpec) -> Network:
         if not needs.interval or not 1 <= needs.window / needs.interval <= MAX_IMAGES:
             raise ValueError(f"a window must hold from 1 to {MAX_IMAGES} images")
         return network(layout, needs.window // needs.interval, len(needs.channels))
@@ -53,7 +52,7 @@ def layout_names(arch: str) -> list[str]:
     return [field.name for field in dataclasses.fields(ARCHITECTURES[arch].layout)]
 
 
-def build_network(arch: str, layout: Mapping[str, Any], needs: Needs) -> Network:
+def build_network(arch: str, layout: Mapping[str, Any], needs: InputSpec) -> Network:
     settings = _parse_layout(arch, layout)
     return ARCHITECTURES[arch].build(settings, needs)
 

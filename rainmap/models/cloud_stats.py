@@ -3,15 +3,105 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rainmap.core.geometry import Geometry, Margin
-from rainmap.models import cloud_fields
-from rainmap.models.box_filters import box_mean, centre, reach
+from rainmap.core.input_spec import Geometry, Margin
+from rainmap.models.box_filters import box_mean, box_minimum, centre, reach
 from rainmap.models.network import Network, Outputs
+
+FEWEST_IMAGES = 3
+WINDOW_FIELDS = 15
+FIELDS_PER_EXTRA_CHANNEL = 3
+
+_SOFTNESS_K = 4.0
+_FAINTEST_PULSE_K = 0.02
+_DETAIL_SHARE = 4 / 9  # of the texture scale: 12 km by default
+# Temperatures, each with a share of the time that is small for it: the colder, the rarer.
+_SMALL_SHARE_UNDER = {200.0: 0.002, 210.0: 0.006, 225.0: 0.02, 240.0: 0.04, 285.0: 0.25}
+
+
+class Field(NamedTuple):
+    values: Tensor  # (batch, y, x)
+    unit: float
+    skewed: bool = True  # never negative, and mostly near zero
+
+    def scaled(self, means: Tensor) -> Tensor:
+        """Bring means of the values to a spread of about 1."""
+        return (means / self.unit).log1p_() if self.skewed else means / self.unit
+
+
+def field_reach(texture_pixels: float) -> int:
+    """How many pixels the fields lose on each side, at most."""
+    return 2 * reach(texture_pixels)
+
+
+def cloud_fields(kelvin: Tensor, texture_pixels: float) -> Iterator[Field]:
+    """The fields of (batch, time, channel, y, x), whose first channel is the infrared window.
+
+    They share a centre but differ in size.
+    """
+    window = kelvin[:, :, 0]
+    under = {level: _under(window, level) for level in _SMALL_SHARE_UNDER}
+    yield Field(window.mean(1) - 270.0, 20.0, skewed=False)
+    for level, small_share in _SMALL_SHARE_UNDER.items():
+        yield Field(under[level].mean(1), small_share)
+    yield from _change(window, texture_pixels)
+    yield from _towers(window, under, texture_pixels)
+    yield _sharpness(window[:, window.shape[1] // 3], texture_pixels)
+    for other in kelvin.unbind(2)[1:]:
+        yield from _contrast(window - other, under[240.0])
+
+
+def _change(window: Tensor, texture_pixels: float) -> Iterator[Field]:
+    """Raining cloud grows in bursts, while cirrus and old anvils drift or fade steadily."""
+    third = window.shape[1] // 3
+    yield Field(window[:, -third:].mean(1) - window[:, :third].mean(1), 12.0, skewed=False)
+    warming = window.diff(dim=1)
+    yield Field(warming.neg().relu_().mean(1), 1.2)
+    pulses = warming.diff(dim=1)  # positive where an image is colder than its neighbours in time
+    broad = box_mean(pulses, texture_pixels).abs_()
+    # An interpolated image has no pulse. Counting it in the mean would add a quarter to the rain.
+    observed = (broad / _FAINTEST_PULSE_K).clamp_(max=1).sum(1).clamp_(min=1)
+    yield Field(centre(pulses, observed.shape).relu().sum(1) / observed, 1.7)
+    yield Field(broad.sum(1) / observed, 2.0)
+
+
+def _sharpness(image: Tensor, texture_pixels: float) -> Field:
+    """Fine detail, by which the network tells a smooth cloud from a blurred picture of one."""
+    smooth = box_mean(image, texture_pixels * _DETAIL_SHARE)
+    return Field((centre(image, smooth.shape) - smooth).abs_(), 0.7)
+
+
+def _towers(window: Tensor, under: dict[float, Tensor], texture_pixels: float) -> Iterator[Field]:
+    """Narrow cold spots: overshooting tops in an anvil, and cumulus among warmer cloud."""
+    depth = _cold_spot_depth(window, texture_pixels)
+    yield Field((depth * centre(under[225.0], depth.shape)).mean(1), 0.06)
+    yield Field((depth * centre(under[240.0], depth.shape)).mean(1), 0.16)
+    yield Field((depth * (1 - _under(centre(window, depth.shape), 260.0))).mean(1), 0.8)
+    yield Field(_cold_spot_depth(window.amin(1), texture_pixels), 1.2)
+
+
+def _contrast(difference: Tensor, cold: Tensor) -> Iterator[Field]:
+    """The window minus another channel. Against water vapour it falls to zero over deep cloud."""
+    yield Field(difference.mean(1), 15.0, skewed=False)
+    yield Field((difference * cold).mean(1), 2.0, skewed=False)
+    yield Field(_under(difference, 0.0, softness_k=1.0).mean(1), 0.02)
+
+
+def _cold_spot_depth(kelvin: Tensor, width: float) -> Tensor:
+    """The black top-hat: how much filling every hollow narrower than `width` warms a pixel."""
+    warmest = box_minimum(-kelvin, width).neg_()
+    filled = box_minimum(warmest, width)
+    return filled.sub_(centre(kelvin, filled.shape)).relu_()
+
+
+def _under(kelvin: Tensor, level: float, softness_k: float = _SOFTNESS_K) -> Tensor:
+    return (level - kelvin).div_(softness_k).sigmoid_()
+
 
 WIDEST_BOX_KM = 1000
 _TYPICAL_FALL_MM = 5.0
@@ -38,12 +128,12 @@ class CloudStats(Network):
 
     def __init__(self, layout: CloudStatsLayout, images: int, channels: int) -> None:
         super().__init__()
-        if images < cloud_fields.FEWEST_IMAGES:
-            raise ValueError(f"cloud-stats needs {cloud_fields.FEWEST_IMAGES} images in a window")
+        if images < FEWEST_IMAGES:
+            raise ValueError(f"cloud-stats needs {FEWEST_IMAGES} images in a window")
         if max(*layout.box_km, layout.texture_km) > WIDEST_BOX_KM:
             raise ValueError(f"no box may be over {WIDEST_BOX_KM:,} km wide")
         self.layout = layout
-        fields = cloud_fields.WINDOW_FIELDS + (channels - 1) * cloud_fields.FIELDS_PER_EXTRA_CHANNEL
+        fields = WINDOW_FIELDS + (channels - 1) * FIELDS_PER_EXTRA_CHANNEL
         statistics = fields * len(layout.box_km)
         self.register_buffer("typical", torch.zeros(statistics))
         self.register_buffer("spread", torch.ones(statistics))
@@ -55,7 +145,7 @@ class CloudStats(Network):
         self.spread.copy_(examples.std(0, correction=0).clamp(min=_LEAST_SPREAD))
 
     def margin(self, pixel_km: float) -> Margin:
-        pixels = cloud_fields.field_reach(self.layout.texture_km / pixel_km)
+        pixels = field_reach(self.layout.texture_km / pixel_km)
         pixels += reach(max(self.layout.box_km) / pixel_km)
         return Margin(pixels, pixels)
 
@@ -75,9 +165,7 @@ class CloudStats(Network):
         logit, depth = self.heads(hidden.relu_()).unbind(-1)
         return {"logit": logit, "amount": _TYPICAL_FALL_MM * functional.softplus(depth)}
 
-    def _box_means(
-        self, kelvin: Tensor, pixel_km: float
-    ) -> Iterator[tuple[cloud_fields.Field, Tensor]]:
+    def _box_means(self, kelvin: Tensor, pixel_km: float) -> Iterator[tuple[Field, Tensor]]:
         height, width = (size - self.margin(pixel_km).total for size in kelvin.shape[-2:])
         boxes = [box_km / pixel_km for box_km in self.layout.box_km]
 
@@ -85,7 +173,7 @@ class CloudStats(Network):
             return centre(values, (height + 2 * reach(box), width + 2 * reach(box)))
 
         # On a small tile a call costs more than its arithmetic, so fields share their calls.
-        fields = cloud_fields.cloud_fields(kelvin, self.layout.texture_km / pixel_km)
+        fields = cloud_fields(kelvin, self.layout.texture_km / pixel_km)
         while some := list(islice(fields, max(_STACKED_VALUES // kelvin[:, 0, 0].numel(), 1))):
             trimmed = [around(field.values, max(boxes)) for field in some]
             stack = torch.stack(trimmed) if len(some) > 1 else trimmed[0][None]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rainmap.core.geometry import Geometry, Margin
+from rainmap.core.input_spec import Geometry, Margin
 from rainmap.models.network import Network, Outputs
 
 

@@ -1,20 +1,24 @@
 """A model: a network, and the card that says what it needs and how to read its answers."""
 
+import datetime as dt
 import hashlib
 import json
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
+from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.geometry import Geometry, Margin, Needs
+from rainmap.core.input_spec import Geometry, InputSpec, Margin
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import RAIN_THRESHOLD_MM
-from rainmap.learning.model_file import load_model_file, save_model_file
-from rainmap.models.architectures import build_network
+from rainmap.core.windows import DEFAULT_WINDOW, format_duration
+from rainmap.models.architectures import build_network, complete_layout
+from rainmap.models.model_file import load_model_file, save_model_file
 from rainmap.models.network import Network, Outputs
 
 _KIND = "mapping"
@@ -23,7 +27,7 @@ _KIND = "mapping"
 class ModelCard(BaseModel, frozen=True):
     arch: str
     layout: dict[str, Any]
-    needs: Needs
+    needs: InputSpec
     rain_threshold_mm: float = Field(default=RAIN_THRESHOLD_MM, gt=0)
     # The probability is sigmoid(logit × slope + offset), and means rain from the threshold up.
     calibration_slope: float = Field(default=1.0, allow_inf_nan=False)
@@ -103,3 +107,47 @@ class Model(nn.Module):
             excess = card.amount_scale * outputs["amount"]
             outputs["amount"] = (card.rain_threshold_mm + excess) * outputs["mask"]
         return outputs
+
+
+COLD_CLOUD = "cold-cloud"
+DEFAULT_MODEL = "west-africa-v1"
+_BUNDLED = Path(__file__).parent / "bundled"
+
+ModelLike = Model | PathLike
+
+
+def built_in_models() -> list[str]:
+    return [*sorted(path.stem for path in _BUNDLED.glob("*.safetensors")), COLD_CLOUD]
+
+
+def cold_cloud(window: dt.timedelta = DEFAULT_WINDOW) -> Model:
+    card = ModelCard(
+        arch=COLD_CLOUD,
+        layout=complete_layout(COLD_CLOUD, {}),
+        needs=InputSpec(window),
+        notes="A fixed rule: any image under 235 K is rain, at 3 mm for each cold hour.",
+    )
+    return Model(card)
+
+
+def load_model(model: ModelLike, window: dt.timedelta | None = None) -> Model:
+    """Give a built-in model by name, or load a file. Only `cold-cloud` takes any window."""
+    if not isinstance(model, Model):
+        name = str(model).strip().lower()
+        if name == COLD_CLOUD:
+            return cold_cloud(window or DEFAULT_WINDOW)
+        if name in built_in_models():
+            model = Model.load(_BUNDLED / f"{name}.safetensors", name)
+        elif (path := Path(model).expanduser()).is_file():
+            model = Model.load(path, path.stem)
+        else:
+            raise RainmapError(
+                f"There is no model {model}. Give a file from `rainmap train`, or one of: "
+                f"{', '.join(built_in_models())}."
+            )
+    if window and window != model.card.needs.window:
+        raise UsageError(
+            f"The model {model.name} maps windows of {format_duration(model.card.needs.window)}, "
+            f"not {format_duration(window)}. Leave out --window, or add --model {COLD_CLOUD}."
+        )
+    return model

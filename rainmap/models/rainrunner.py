@@ -1,15 +1,61 @@
-"""RainRunner (Estébanez-Camarena et al. 2023): a CNN scores each image, and an MLP joins them."""
+"""RainRunner and RainRunner-R (Estébanez-Camarena et al. 2023)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rainmap.core.geometry import Geometry
-from rainmap.models.conv_block import ConvBlock
-from rainmap.models.network import Outputs
-from rainmap.models.patches import PatchNetwork, scaled
+from rainmap.core.input_spec import Geometry
+from rainmap.models.network import PATCH, Outputs, PatchNetwork, scaled
+
+
+class ConvBlock(nn.Module):
+    """Takes a 32 × 32 patch down to `side` × `side` features."""
+
+    def __init__(self, channels: int, filters: tuple[int, ...], *, padded: bool) -> None:
+        super().__init__()
+        self.pairs = nn.ModuleList(
+            nn.ModuleList(
+                nn.Conv2d(given, made, 3, padding=int(padded)) for given in (before, made)
+            )
+            for before, made in pairwise((channels, *filters))
+        )
+        self.side = PATCH
+        for _ in filters:
+            self.side, odd = divmod(self.side - (0 if padded else 4), 2)
+            if odd or self.side < 1:
+                raise ValueError(f"{len(filters)} pairs of convolutions do not fit a patch")
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, patches: Tensor) -> Tensor:
+        features = patches.contiguous(memory_format=torch.channels_last)
+        for first, second in self._pairs():
+            # Pooling before the ReLU gives the same values for a quarter of the work.
+            features = functional.max_pool2d(second(first(features).relu_()), 2).relu_()
+        return features
+
+    def dense(self, tile: Tensor) -> tuple[Tensor, int]:
+        """Features of every patch in a tile at once, and the spacing of one patch's features.
+
+        Pooling takes a stride of 1, so each later layer must reach twice as far for its inputs.
+        """
+        features, spacing = tile.contiguous(memory_format=torch.channels_last), 1
+        for first, second in self._pairs():
+            features = functional.conv2d(
+                features, first.weight, first.bias, dilation=spacing
+            ).relu_()
+            features = functional.conv2d(features, second.weight, second.bias, dilation=spacing)
+            features = torch.maximum(features[..., :-spacing, :], features[..., spacing:, :])
+            features = torch.maximum(features[..., :-spacing], features[..., spacing:]).relu_()
+            spacing *= 2
+        return features, spacing
+
+    def _pairs(self) -> Iterable[tuple[nn.Conv2d, nn.Conv2d]]:
+        return cast(Iterable[tuple[nn.Conv2d, nn.Conv2d]], self.pairs)
 
 
 @dataclass(frozen=True)
@@ -81,3 +127,50 @@ class RainRunner(PatchNetwork):
 
     def _join(self, scores: Tensor) -> Outputs:
         return {"logit": self.window_mlp(scores.sigmoid()).squeeze(-1)}
+
+
+@dataclass(frozen=True)
+class RainRunnerRLayout:
+    """The paper gives only the parameter count, 21,033, so these sizes are ours."""
+
+    memory: int = 4  # channels of the ConvLSTM, in each direction
+    bidirectional: bool = True
+    filters: tuple[int, ...] = (8, 16)
+    units: int = 15
+    dropout: float = 0.2
+
+
+class ConvLstm(nn.Module):
+    """Shi et al. (2015), without peepholes. Gives the hidden state after the last image."""
+
+    def __init__(self, channels: int, memory: int) -> None:
+        super().__init__()
+        self.memory = memory
+        self.gates = nn.Conv2d(channels + memory, 4 * memory, 3, padding=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        hidden = cell = images.new_zeros(len(images), self.memory, *images.shape[-2:])
+        for image in images.unbind(1):
+            admit, forget, show, news = self.gates(torch.cat([image, hidden], 1)).chunk(4, 1)
+            cell = forget.sigmoid() * cell + admit.sigmoid() * news.tanh()
+            hidden = show.sigmoid() * cell.tanh()
+        return hidden
+
+
+class RainRunnerR(PatchNetwork):
+    """Its convolutions pad with zeros at the patch's edge, so it runs by sliding patches."""
+
+    def __init__(self, layout: RainRunnerRLayout, images: int, channels: int) -> None:
+        super().__init__()
+        directions = 1 + layout.bidirectional
+        self.lstms = nn.ModuleList(ConvLstm(channels, layout.memory) for _ in range(directions))
+        self.normalise = nn.BatchNorm2d(directions * layout.memory)
+        self.block = ConvBlock(directions * layout.memory, layout.filters, padded=True)
+        self.mlp = perceptron(layout.filters[-1] * self.block.side**2, layout.units, layout.dropout)
+
+    def answer(self, examples: Tensor) -> Outputs:
+        images = scaled(examples)
+        orders = zip(self.lstms, (images, images.flip(1)), strict=False)
+        states = torch.cat([lstm(ordered) for lstm, ordered in orders], 1)
+        features = self.block(self.normalise(states))
+        return {"logit": self.mlp(features.permute(0, 2, 3, 1).flatten(1)).squeeze(-1)}

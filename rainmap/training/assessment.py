@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rainmap.metrics.counts import Counts
+from rainmap.core.scores import Counts
 from rainmap.models.model import Model
 from rainmap.training.fit_cold_cloud import fit_temperature
 from rainmap.training.recipe import Task

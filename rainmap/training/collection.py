@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.geometry import Needs
 from rainmap.core.grid import cut, enclosing, find_pixels
+from rainmap.core.input_spec import InputSpec
 from rainmap.core.progress import progress_bar
 from rainmap.core.rain import Places, is_rain
 from rainmap.core.windows import Windows
-from rainmap.imagery.prepare import Prepared, by_grid, prepare
+from rainmap.imagery.prepare import Batch, by_grid, prepare
 from rainmap.imagery.source import ImageSource
-from rainmap.learning.devices import torch_threads
+from rainmap.models.devices import torch_threads
 from rainmap.models.network import Network
 from rainmap.training.distortions import distorted
 from rainmap.training.labels import Labels
@@ -43,7 +43,7 @@ class _Rows(NamedTuple):
 class Collector:
     source: ImageSource
     network: Network
-    needs: Needs
+    needs: InputSpec
     distortions: int = 0  # altered copies to keep of each row
     seed: int = 0
     unreadable: set[str] = field(default_factory=set)
@@ -128,7 +128,7 @@ class Collector:
 
     @torch.no_grad()
     def _at(
-        self, window: Prepared, rows: np.ndarray, columns: np.ndarray
+        self, window: Batch, rows: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         block = enclosing(rows, columns)
         tile = window.tile(*block)

@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 
 from rainmap.core.errors import UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.geometry import WINDOW_CHANNEL
+from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.rain import RAIN_THRESHOLD_MM
 from rainmap.core.text import listed
 from rainmap.core.windows import parse_window
 from rainmap.imagery.source import CHANNELS
-from rainmap.learning.fitting import Schedule
 from rainmap.models.architectures import ARCHITECTURES, complete_layout, layout_names
+from rainmap.models.fitting import Schedule
 from rainmap.models.model import ModelCard
 from rainmap.training.thresholds import Rule
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rainmap.learning.fitting import fit, seeded
 from rainmap.models.cloud_stats import CloudStats
+from rainmap.models.fitting import fit, seeded
 from rainmap.models.model import Model
 from rainmap.training.amounts import with_scaled_amounts
 from rainmap.training.recipe import Task

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rainmap.core.progress import progress_bar
-from rainmap.learning.fitting import fit, seeded
+from rainmap.models.fitting import fit, seeded
 from rainmap.models.model import Model
 from rainmap.training.distortions import turned
 from rainmap.training.recipe import Task, with_card

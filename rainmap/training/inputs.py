@@ -11,12 +11,12 @@ from rainmap.core.regions import parse_region
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, parse_window
 from rainmap.imagery.opening import Imagery, open_imagery
-from rainmap.learning.devices import resolve_device
+from rainmap.models.devices import resolve_device
 from rainmap.models.model import Model
-from rainmap.observations.gauges.reader import read_gauges
-from rainmap.observations.gridded import GriddedRain
-from rainmap.observations.imerg import open_imerg
-from rainmap.tables.reader import TableLike
+from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.gridded import GriddedRain
+from rainmap.rain.imerg import open_imerg
+from rainmap.rain.tables.reader import TableLike
 from rainmap.training import preparation
 from rainmap.training.collection import Collector
 from rainmap.training.config import TrainingConfig

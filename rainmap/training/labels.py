@@ -14,8 +14,8 @@ from rainmap.core.rain import Places, RainSource
 from rainmap.core.regions import Region
 from rainmap.core.text import counted, format_bounds, listed
 from rainmap.core.windows import DAY, HOUR, Windows
-from rainmap.imagery.source import Description
-from rainmap.observations.gauges.record import Gauges
+from rainmap.imagery.source import SensorInfo
+from rainmap.rain.gauges.record import Gauges
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def day_of(starts: pd.DatetimeIndex, hour: int, window: pd.Timedelta) -> pd.Date
     return (starts + window / 2 - hour * HOUR).floor("D")
 
 
-def gauge_labels(gauges: Gauges, imagery: Description, region: Region | None) -> Labels:
+def gauge_labels(gauges: Gauges, imagery: SensorInfo, region: Region | None) -> Labels:
     """The gauges that have coordinates within the region and the imagery."""
     places = gauges.places
     if not len(places):

@@ -9,17 +9,17 @@ import pandas as pd
 
 from rainmap import __version__
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.geometry import Needs
+from rainmap.core.input_spec import InputSpec
 from rainmap.core.provenance import Provenance
 from rainmap.core.text import listed
 from rainmap.core.windows import MINUTE, Period, Windows, parse_window
 from rainmap.imagery.prepare import check_fit, windows_with_imagery
 from rainmap.imagery.source import ImageSource
 from rainmap.models.architectures import complete_layout
-from rainmap.models.cloud_fields import FEWEST_IMAGES
+from rainmap.models.cloud_stats import FEWEST_IMAGES
 from rainmap.models.model import Model, ModelCard
-from rainmap.observations.gauges.record import Gauges
-from rainmap.observations.gridded import GriddedRain
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gridded import GriddedRain
 from rainmap.training.collection import Collector
 from rainmap.training.config import TrainingConfig
 from rainmap.training.labels import Labels
@@ -63,7 +63,7 @@ def blank_model(
         raise UsageError(f"Cannot build this model: {error}. Change its settings.") from error
 
 
-def _needs(config: TrainingConfig, source: ImageSource) -> Needs:
+def _needs(config: TrainingConfig, source: ImageSource) -> InputSpec:
     pixel_km, interval = source.description.pixel_km, source.interval
     window = parse_window(config.window)
     sizes = pixel_km * (1 - _PIXEL_TOLERANCE), pixel_km * (1 + _PIXEL_TOLERANCE)
@@ -74,7 +74,7 @@ def _needs(config: TrainingConfig, source: ImageSource) -> Needs:
         if divides and window // _SHARED_INTERVAL >= FEWEST_IMAGES:
             interval = _SHARED_INTERVAL
     pixelwise = config.arch == "cold-cloud"
-    return Needs(
+    return InputSpec(
         window.to_pytimedelta(),
         config.channels[:1] if pixelwise else config.channels,
         parse_window(config.interval or interval).to_pytimedelta(),

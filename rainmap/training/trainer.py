@@ -6,7 +6,7 @@ import numpy as np
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import counted
-from rainmap.learning.devices import torch_threads
+from rainmap.models.devices import torch_threads
 from rainmap.models.model import Model
 from rainmap.training.assessment import Assessment
 from rainmap.training.config import SplitConfig

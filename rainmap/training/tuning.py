@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.learning.search import Search, Settings, Trial, best_of
 from rainmap.models.architectures import complete_layout
 from rainmap.models.model import Model
+from rainmap.models.search import Search, Settings, Trial, best_of
 from rainmap.training.config import TrainingConfig
 from rainmap.training.job import Job
 from rainmap.training.recipe import Task

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from rainmap.reporting import figures
+from rainmap.report import figures
 
 
 def plot_trials(trials: pd.DataFrame, title: str) -> Figure:

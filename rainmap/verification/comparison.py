@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.daily import days_touching
 from rainmap.core.grid import positions
 from rainmap.core.rain import Places
-from rainmap.core.windows import DAY, Period, Windows, format_duration
-from rainmap.observations.gauges.record import Gauges
-from rainmap.observations.gridded import GriddedRain
+from rainmap.core.windows import DAY, Period, Windows, days_touching, format_duration
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gridded import GriddedRain
 from rainmap.verification.footprints import Footprints
 from rainmap.verification.products import Product
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainmap.core.daily import add_up, split_windows
 from rainmap.core.rain import NODATA, is_rain
-from rainmap.core.windows import Windows
-from rainmap.observations.gauges.record import Gauges
+from rainmap.core.windows import Windows, add_up, split_windows
+from rainmap.rain.gauges.record import Gauges
 from rainmap.verification.comparison import Area, Sites
 from rainmap.verification.footprints import Footprints
 from rainmap.verification.inputs import Inputs

@@ -8,7 +8,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import Places
 from rainmap.core.windows import Windows
-from rainmap.observations.gauges.readings import station_key
+from rainmap.rain.gauges.readings import station_key
 from rainmap.verification.products import Product
 
 _SAME_PLACE_DEGREES = 0.01

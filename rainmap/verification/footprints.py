@@ -8,7 +8,7 @@ from odc.geo.geobox import GeoBox
 from scipy import sparse
 
 from rainmap.core.grid import cut, enclosing, find_pixels, pixel_coordinates, positions
-from rainmap.metrics.counts import ratio
+from rainmap.core.scores import ratio
 
 
 class Footprints:

@@ -6,14 +6,13 @@ from functools import reduce
 
 import pandas as pd
 
-from rainmap.core.daily import check_day_start
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import Paths
 from rainmap.core.text import listed
-from rainmap.core.windows import HOUR, Period, format_duration
-from rainmap.observations.daily_grid import DailyGrid, open_daily_grid
-from rainmap.observations.gauges.record import Gauges
-from rainmap.observations.gridded import GriddedRain
+from rainmap.core.windows import HOUR, Period, check_day_start, format_duration
+from rainmap.rain.daily_grid import DailyGrid, open_daily_grid
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gridded import GriddedRain
 from rainmap.verification.products import Product
 
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from rainmap.core.daily import days_touching
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import find_pixels, geographic_bounds, positions
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, format_bounds, listed
-from rainmap.core.windows import DAY, Period, Windows, format_duration
-from rainmap.observations.daily_grid import DailyGrid
-from rainmap.observations.gauges.record import Gauges
-from rainmap.observations.gridded import GriddedRain
+from rainmap.core.windows import DAY, Period, Windows, days_touching, format_duration
+from rainmap.rain.daily_grid import DailyGrid
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gridded import GriddedRain
 from rainmap.verification.comparison import Area, Comparison, Sites, sample_times
 from rainmap.verification.footprints import box_around, whole_cells
 from rainmap.verification.inputs import Inputs

@@ -9,7 +9,7 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import Paths, as_paths
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, format_duration
-from rainmap.mapstore.store import MapStore
+from rainmap.maps.store import MapStore
 
 
 @dataclass(frozen=True, eq=False)

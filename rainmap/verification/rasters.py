@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rainmap.core.scores import OUTCOMES, table_scores
 from rainmap.core.text import format_time
-from rainmap.metrics.counts import OUTCOMES, table_scores
-from rainmap.rasters.bands import Band
-from rainmap.rasters.cog import write_cog
-from rainmap.rasters.netcdf import netcdf_writer
+from rainmap.maps.bands import Band
+from rainmap.maps.rasters import netcdf_writer, write_cog
 from rainmap.verification.run import Verification
 from rainmap.verification.tally import Tally
 

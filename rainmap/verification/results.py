@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.grid import nominal_pixel_km
-from rainmap.metrics.amounts import AmountSums
-from rainmap.metrics.counts import OUTCOMES, ratio, table_scores
-from rainmap.metrics.fractions import fractions_skill
-from rainmap.metrics.probabilities import ProbabilitySums
-from rainmap.metrics.resampling import interval
+from rainmap.core.scores import (
+    OUTCOMES,
+    AmountSums,
+    ProbabilitySums,
+    fractions_skill,
+    interval,
+    ratio,
+    table_scores,
+)
 from rainmap.verification.exposure import trained_stations, trained_windows
 from rainmap.verification.run import Verification
 from rainmap.verification.tally import DAYLIGHT, RAIN_CLASSES, Tally

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from rainmap.core.daily import days_touching
 from rainmap.core.errors import RainmapError
 from rainmap.core.progress import progress_bar
 from rainmap.core.text import listed
-from rainmap.core.windows import DAY, Period, Windows
-from rainmap.observations.daily_grid import DailyGrid
+from rainmap.core.windows import DAY, Period, Windows, days_touching
+from rainmap.rain.daily_grid import DailyGrid
 from rainmap.verification.day import Day
 from rainmap.verification.exposure import check_has_test_split
 from rainmap.verification.inputs import Inputs

@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rainmap.core.daily import add_up, split_windows
-from rainmap.core.windows import HOUR, Period, Windows
-from rainmap.metrics.amounts import AmountSums
-from rainmap.metrics.counts import count_by, outcomes
-from rainmap.metrics.fractions import fraction_sums
-from rainmap.metrics.probabilities import ProbabilitySums
-from rainmap.metrics.resampling import resampled_scores
+from rainmap.core.scores import (
+    AmountSums,
+    ProbabilitySums,
+    count_by,
+    fraction_sums,
+    outcomes,
+    resampled_scores,
+)
+from rainmap.core.windows import HOUR, Period, Windows, add_up, split_windows
 from rainmap.verification.comparison import Comparison
 from rainmap.verification.day import Day, Estimate
 from rainmap.verification.exposure import held_out

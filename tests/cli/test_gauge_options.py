@@ -3,8 +3,8 @@ import dataclasses
 import click
 from click.testing import CliRunner
 
-from rainmap.cli.gauge_options import gauge_form, gauge_form_of
-from rainmap.observations.gauges.form import GaugeForm, flag
+from rainmap.cli.options import gauge_form, gauge_form_of
+from rainmap.rain.gauges.form import GaugeForm, flag
 
 
 def command(decorator):

@@ -6,9 +6,9 @@ from rainmap.core.files import (
     refuse_to_replace,
     remove_partial_files,
     replacing,
+    sole_writer,
     write_whole,
 )
-from rainmap.core.locks import sole_writer
 
 
 def make(folder, *names):

@@ -4,7 +4,7 @@ import pandas as pd
 import rasterio
 from PIL import Image
 
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 
 
 def test_the_demo_makes_everything_and_marks_it_as_simulated(rainmap, tmp_path):

@@ -11,11 +11,11 @@ from rainmap.core.grid import positions
 from rainmap.core.rain import Places
 from rainmap.core.windows import Period, Windows
 from rainmap.download import eumetsat, tahmo
-from rainmap.imagery.cube.records import CubeRecord
+from rainmap.imagery.cube.store import CubeRecord
 from rainmap.imagery.opening import open_imagery
-from rainmap.observations.daily import read_daily
-from rainmap.observations.gauges.reader import read_gauges
-from rainmap.observations.imerg import open_imerg
+from rainmap.rain.daily import read_daily
+from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.imerg import open_imerg
 from tests.support import services
 from tests.support.seviri_native import kelvin_for
 from tests.support.web import ALWAYS, PASSWORD, TOKEN, USER

@@ -6,7 +6,7 @@ from torch.nn import functional
 from rainmap.forecast.examples import examples_of, split_series
 from rainmap.forecast.model import Forecaster, Settings, forecast_loss
 from rainmap.forecast.networks import ARCHITECTURES
-from rainmap.learning.fitting import seeded
+from rainmap.models.fitting import seeded
 from tests.support.daily_series import as_series, simulated_days
 
 DAYS = simulated_days()

@@ -7,7 +7,7 @@ from rainmap.forecast import baselines
 from rainmap.forecast.examples import examples_of, split_series
 from rainmap.forecast.model import Forecasts
 from rainmap.forecast.scores import rmse_gain, score
-from rainmap.observations.daily import read_daily
+from rainmap.rain.daily import read_daily
 from tests.support.daily_series import as_series, simulated_days
 
 

@@ -12,7 +12,8 @@ from rainmap import api
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.grid import find_pixels
 from rainmap.core.regions import parse_region
-from rainmap.imagery.cube import cropping, store
+from rainmap.imagery.cube import contents as cropping
+from rainmap.imagery.cube import store
 from rainmap.imagery.cube.writer import writing_cube
 from rainmap.imagery.opening import open_imagery
 from tests.support.imagery import (

@@ -8,15 +8,15 @@ import pandas as pd
 import pytest
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.geometry import Margin, Needs
 from rainmap.core.grid import cut
+from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.windows import Period, Windows
 from rainmap.imagery.opening import open_imagery
 from rainmap.imagery.prepare import by_grid, check_fit, prepare, windows_with_imagery
 from tests.support.imagery import NOON, QUARTER, cf_images, random_counts
 from tests.support.seviri_native import write_native
 
-EVERY_IMAGE = Needs(dt.timedelta(hours=3))
+EVERY_IMAGE = InputSpec(dt.timedelta(hours=3))
 HALF_HOURLY = replace(EVERY_IMAGE, interval=2 * QUARTER)
 WINDOW = Windows(pd.DatetimeIndex([NOON]))
 # The window's twelve images are numbers 1 to 12, with one more on either side.
@@ -122,6 +122,6 @@ def test_windows_are_split_where_the_grid_changes(tmp_path):
 
 
 def test_a_model_that_does_not_fit_is_told_every_reason():
-    needs = Needs(dt.timedelta(hours=3), ("IR_108", "WV_062"), QUARTER, (2.5, 3.5))
+    needs = InputSpec(dt.timedelta(hours=3), ("IR_108", "WV_062"), QUARTER, (2.5, 3.5))
     with pytest.raises(RainmapError, match=r"mine .* WV_062.* every 15min.* every 30min.* 5\.6 km"):
         check_fit(open_imagery(cf_images()), needs, "mine")

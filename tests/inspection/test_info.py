@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rainmap import api
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 from tests.support.training import window_totals, world
 
 

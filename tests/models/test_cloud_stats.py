@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import ndimage
 
-from rainmap.core.geometry import Geometry
+from rainmap.core.input_spec import Geometry
 from rainmap.models.box_filters import box_mean, box_minimum, reach
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 from tests.support.training import world
 
 

@@ -6,13 +6,13 @@ import safetensors.torch
 import torch
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.geometry import Needs
-from rainmap.models import catalogue
+from rainmap.core.input_spec import InputSpec
+from rainmap.models import model as catalogue
 from rainmap.models.architectures import build_network
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 from rainmap.training.config import load_config
 
-SEVIRI = Needs(dt.timedelta(hours=3), interval=dt.timedelta(minutes=15))
+SEVIRI = InputSpec(dt.timedelta(hours=3), interval=dt.timedelta(minutes=15))
 
 
 def rewritten(path, **changes):

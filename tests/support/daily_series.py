@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rainmap.observations.daily import DailySeries
+from rainmap.rain.daily import DailySeries
 
 
 def simulated_days(count=700, seed=0, start="2018-01-01"):

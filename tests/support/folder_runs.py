@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.grid import lattice_box
-from rainmap.mapstore.day_writer import WindowMap
-from rainmap.mapstore.folder_writer import writing
-from rainmap.mapstore.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
+from rainmap.maps.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
+from rainmap.maps.writer import WindowMap, writing
 
 BOUNDS = (-1.0, 9.95, -0.925, 10.0)  # 2 rows of 3
 

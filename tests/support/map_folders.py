@@ -8,9 +8,8 @@ import pandas as pd
 
 from rainmap.core.grid import geographic_bounds, lattice_box
 from rainmap.core.provenance import Provenance
-from rainmap.mapstore.day_writer import WindowMap
-from rainmap.mapstore.folder_writer import writing
-from rainmap.mapstore.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
+from rainmap.maps.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
+from rainmap.maps.writer import WindowMap, writing
 
 ALL_MONTHS = tuple(range(1, 13))
 

@@ -13,7 +13,7 @@ import rasterio
 import torch
 import xarray as xr
 
-from rainmap.core.geometry import Needs
+from rainmap.core.input_spec import InputSpec
 from rainmap.models.architectures import complete_layout
 from rainmap.models.model import Model, ModelCard
 from rainmap.models.rainrunner import RainRunnerLayout
@@ -56,7 +56,9 @@ def save_images(imagery, folder, per_file=1):
 def untrained(arch="rainrunner", *, minutes=30, pixel_km=None, seed=0, **layout):
     """With weights of its own: those that training starts from may answer alike everywhere."""
     layout = (SMALL_RAINRUNNER if arch == "rainrunner" else {}) | layout
-    needs = Needs(dt.timedelta(hours=3), interval=dt.timedelta(minutes=minutes), pixel_km=pixel_km)
+    needs = InputSpec(
+        dt.timedelta(hours=3), interval=dt.timedelta(minutes=minutes), pixel_km=pixel_km
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = Model(ModelCard(arch=arch, layout=complete_layout(arch, layout), needs=needs))

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.provenance import Provenance
-from rainmap.mapstore.store import MapStore
-from rainmap.metrics.counts import OUTCOMES
+from rainmap.core.scores import OUTCOMES
+from rainmap.maps.store import MapStore
 
 
 def in_pixels(cells):

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 from tests.support.training import world
 
 

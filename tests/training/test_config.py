@@ -3,7 +3,7 @@ import math
 import pytest
 
 from rainmap.core.errors import UsageError
-from rainmap.models.catalogue import load_model
+from rainmap.models.model import load_model
 from rainmap.training.config import load_config, named_configs
 from rainmap.training.tuning import search_space
 

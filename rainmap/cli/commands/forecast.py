@@ -4,8 +4,8 @@ import click
 
 from rainmap import api
 from rainmap.cli import options
-from rainmap.cli.gauge_options import gauge_form_of
-from rainmap.cli.status import exit_if_unreadable
+from rainmap.cli.options import gauge_form_of
+from rainmap.cli.output import exit_if_unreadable
 from rainmap.core.text import counted
 
 _table_form = gauge_form_of(

@@ -4,14 +4,14 @@ from typing import Any
 import click
 
 from rainmap import api
-from rainmap.cli import gauge_options, tables
-from rainmap.cli.status import exit_if_unreadable
+from rainmap.cli import options, output
+from rainmap.cli.output import exit_if_unreadable
 from rainmap.core.text import format_bounds, listed
 
 _TABLES = {
-    "scores": tables.of_scores,
-    "station_table": lambda rows: tables.of_rows(rows, digits=2),
-    "products": tables.of_rows,
+    "scores": output.of_scores,
+    "station_table": lambda rows: output.of_rows(rows, digits=2),
+    "products": output.of_rows,
 }
 _ONLY_IN_JSON = ("settings", "unreadable")
 
@@ -19,8 +19,8 @@ _ONLY_IN_JSON = ("settings", "unreadable")
 @click.command()
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print every detail, as JSON.")
-@gauge_options.stations
-@gauge_options.gauge_form
+@options.stations
+@options.gauge_form
 def info(as_json: bool, **arguments: Any) -> None:
     """Describe imagery, a model, maps or gauges.
 

@@ -4,7 +4,7 @@ import click
 
 from rainmap import api
 from rainmap.cli import options, summaries
-from rainmap.cli.status import exit_if_unreadable
+from rainmap.cli.output import exit_if_unreadable
 
 
 @click.command()

@@ -6,9 +6,9 @@ import click
 
 from rainmap import api
 from rainmap.cli import options
-from rainmap.cli.gauge_options import gauge_form
-from rainmap.cli.status import exit_if_unreadable
-from rainmap.season.rule import RULES, Rule, flag
+from rainmap.cli.options import gauge_form
+from rainmap.cli.output import exit_if_unreadable
+from rainmap.products.season.rule import RULES, Rule, flag
 
 
 def _option(setting: Field[Any]) -> options.Decorator:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rainmap import api
-from rainmap.cli import gauge_options, options
-from rainmap.cli.status import BELOW_MINIMUM_SCORE, exit_if_unreadable
+from rainmap.cli import options
+from rainmap.cli.output import BELOW_MINIMUM_SCORE, exit_if_unreadable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +45,7 @@ def _hours(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
     metavar="PATH",
     help="PERSIANN-CCS binary files or portal NetCDF. May be repeated.",
 )
-@gauge_options.gauge_files
+@options.gauge_files
 @click.option(
     "--reference",
     multiple=True,
@@ -70,7 +70,7 @@ def _hours(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
 @options.day_start
 @click.option("--min-csi", type=float, metavar="X", help="Exit with status 4 if a CSI is below X.")
 @options.overwrite
-@gauge_options.gauge_form
+@options.gauge_form
 def verify(**arguments: Any) -> None:
     """Score maps against IMERG, PERSIANN-CCS and gauges.
 

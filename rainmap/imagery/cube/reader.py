@@ -9,17 +9,15 @@ from pathlib import Path
 import numpy as np
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.grid import locate
-from rainmap.imagery.cube.part import COLUMNS, Part
-from rainmap.imagery.cube.records import CubeRecord
-from rainmap.imagery.source import Description, Found, no_images
-from rainmap.rasters.layout import Layout
+from rainmap.core.grid import Layout, locate
+from rainmap.imagery.cube.store import COLUMNS, CubeRecord, Part
+from rainmap.imagery.source import ScanResult, SensorInfo, no_images
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
     part: Part
-    description: Description
+    description: SensorInfo
     first_row: int
     rows: dict[dt.datetime, int]  # counted from the first
     fingerprints: np.ndarray  # (row, channel)
@@ -36,7 +34,7 @@ class Shard:
     def series(self) -> Hashable:
         return self.part
 
-    def describe(self) -> Description:
+    def describe(self) -> SensorInfo:
         return self.description
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
@@ -57,12 +55,12 @@ class Shard:
         return kelvin
 
 
-def open_cube(path: str) -> Found:
+def open_cube(path: str) -> ScanResult:
     """Finds nothing in a Zarr folder that is not a cube."""
     cube = CubeRecord.read(Path(path))
     if cube is None:
-        return Found(passed_over=[path])
-    found = Found(crops=[f"{cube.bounds} {cube.margin_km}"])
+        return ScanResult(passed_over=[path])
+    found = ScanResult(crops=[f"{cube.bounds} {cube.margin_km}"])
     for record in cube.parts:
         part = Part(Path(path), record)
         index = part.read_index()
@@ -71,7 +69,7 @@ def open_cube(path: str) -> Found:
         found.unreadable += _lost_files(part, lost)
         held = index.fingerprints != 0
         channels = tuple(name for name, column in COLUMNS.items() if held[:, column].any())
-        description = Description(
+        description = SensorInfo(
             cube.sensor, record.grid, channels, record.interval, record.box, cube.simulated
         )
         times, useful = index.times.tolist(), held.any(axis=1).tolist()

@@ -18,20 +18,115 @@ import zarr
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.files import PathLike, remove_partial_files
-from rainmap.core.locks import sole_writer
+from rainmap.core.files import PathLike, remove_partial_files, sole_writer
 from rainmap.core.progress import progress_bar
 from rainmap.core.regions import Region
 from rainmap.core.windows import Period
 from rainmap.imagery.archive import Archive
-from rainmap.imagery.cube.contents import DEFAULT_CHANNELS, Request
-from rainmap.imagery.cube.cropping import new_part
-from rainmap.imagery.cube.filling import ADDED, Image, PartWriter
-from rainmap.imagery.cube.part import COLUMNS, Part
-from rainmap.imagery.cube.records import ATTRIBUTE, CubeRecord, PartRecord
-from rainmap.imagery.cube.store import DurableStore
+from rainmap.imagery.cube.contents import DEFAULT_CHANNELS, Request, new_part
+from rainmap.imagery.cube.store import (
+    ATTRIBUTE,
+    COLUMNS,
+    CubeRecord,
+    DurableStore,
+    Index,
+    Part,
+    PartRecord,
+)
 from rainmap.imagery.opening import Imagery, open_images
-from rainmap.imagery.source import CHANNELS, Description, combine_fingerprints
+from rainmap.imagery.source import CHANNELS, SensorInfo, combine_fingerprints
+
+ADDED, FILLED, REPLACED, DIFFERENT = "added", "filled", "replaced", "different"
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """One slot as it was read."""
+
+    time: dt.datetime
+    kelvin: dict[str, np.ndarray]  # only the channels that have a value somewhere
+    fingerprints: dict[str, int]
+
+
+class PartWriter:
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.index = part.read_index()
+        self.rows = {time: row for row, time in enumerate(self.index.times.tolist())}
+        lost = part.lost(self.index)
+        self.index.fingerprints[lost] = self.index.coverage[lost] = 0
+        self._overstated = bool(lost.any())
+
+    @property
+    def room(self) -> int:
+        """How many more images the last shard takes."""
+        size = self.part.record.shard_images
+        return size - len(self.index.times) % size
+
+    def fingerprint(self, time: dt.datetime, channel: str) -> int:
+        """0 if the image is not here."""
+        row = self.rows.get(time)
+        return 0 if row is None else self.index.fingerprints.item(row, COLUMNS[channel])
+
+    def write(self, images: Sequence[Image], *, overwrite: bool) -> dict[dt.datetime, str]:
+        """Give what became of each image that was not here already, value for value."""
+        if self._overstated:  # or the first image put back in a lost file would vouch for the rest
+            self.part.mark(slice(len(self.index.times)), self.index)
+            self._overstated = False
+        known = [image for image in images if image.time in self.rows]
+        new = [image for image in images if image.time not in self.rows]
+        outcomes = {image.time: ADDED for image in new}
+        while new:
+            room = self.room
+            self._append(new[:room])
+            new = new[room:]
+        for image in known:
+            changes = {self._merge(image, channel, overwrite) for channel in image.kelvin}
+            if found := [change for change in (DIFFERENT, REPLACED, FILLED) if change in changes]:
+                outcomes[image.time] = found[0]
+        if known:
+            rows = [self.rows[image.time] for image in known]
+            self.part.mark(slice(min(rows), max(rows) + 1), self.index)
+        return outcomes
+
+    def _append(self, images: Sequence[Image]) -> None:
+        first, index = len(self.index.times), Index.blank([image.time for image in images])
+        shape = (len(images), *self.part.record.box.shape)
+        channels = {channel for image in images for channel in image.kelvin}
+        stacks = {channel: np.full(shape, np.nan, np.float32) for channel in channels}
+        for row, image in enumerate(images):
+            for channel, kelvin in image.kelvin.items():
+                stacks[channel][row] = kelvin
+                index.fingerprints[row, COLUMNS[channel]] = image.fingerprints[channel]
+                index.coverage[row, COLUMNS[channel]] = self._coverage(kelvin)
+        self.part.append(first, index, stacks)
+        self.index = self.index.joined(index)
+        self.rows |= {image.time: first + row for row, image in enumerate(images)}
+
+    def _merge(self, image: Image, channel: str, overwrite: bool) -> str | None:
+        row, given = self.rows[image.time], image.kelvin[channel]
+        fingerprint = self.fingerprint(image.time, channel)
+        held = np.full_like(given, np.nan)
+        if fingerprint:
+            held = self.part.read(channel, [row], slice(None), slice(None))[0]
+        first, second = (given, held) if overwrite else (held, given)
+        merged = np.where(np.isnan(first), second, first)
+        changed = not np.array_equal(merged, held, equal_nan=True)
+        if changed:
+            self.part.replace(channel, row, merged, len(self.index.times))
+        if np.array_equal(merged, given, equal_nan=True):
+            fingerprint = image.fingerprints[channel]
+        elif changed:
+            fingerprint = combine_fingerprints([fingerprint, image.fingerprints[channel]])
+        self.index.fingerprints[row, COLUMNS[channel]] = fingerprint
+        self.index.coverage[row, COLUMNS[channel]] = self._coverage(merged)
+        if (np.abs(given - held) > 0).any():
+            return REPLACED if overwrite else DIFFERENT
+        return FILLED if changed else None
+
+    def _coverage(self, kelvin: np.ndarray) -> float:
+        return min(np.count_nonzero(~np.isnan(kelvin)) / self.part.record.wanted_pixels, 1)
+
 
 _BATCH_BYTES = 2**26  # of images held at once, unless one slot alone is more
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -39,10 +134,10 @@ _ALL_TIME = Period()
 
 
 @dataclass
-class Receipt:
+class IngestReport:
     """What became of some imagery."""
 
-    imagery: Description
+    imagery: SensorInfo
     unreadable: list[str]
     passed_over: list[str]
     held: pd.DataFrame = field(default_factory=pd.DataFrame)  # slot × channel; 0 is not kept
@@ -95,7 +190,7 @@ class CubeWriter:
 
     def add(
         self, imagery: Imagery, period: Period = _ALL_TIME, *, overwrite: bool = False
-    ) -> Receipt:
+    ) -> IngestReport:
         """Keep what is new. Values that the cube has stay as they are, unless `overwrite`."""
         source = open_images(imagery, period, self.request.path)
         cube = self.record or self.request.new_cube(source.description)
@@ -108,7 +203,7 @@ class CubeWriter:
             for slot in slots.to_pydatetime()
             if overwrite or not self._has(source, slot, offered)
         ]
-        receipt = Receipt(source.description, [*source.unreadable], source.passed_over)
+        receipt = IngestReport(source.description, [*source.unreadable], source.passed_over)
         with progress_bar("Keeping images", len(due)) as advance:
             for description, run in groupby(_described(source, due, receipt), itemgetter(1)):
                 waiting = (slot for slot, _ in run)
@@ -133,7 +228,7 @@ class CubeWriter:
             for part in self._parts.values()
         )
 
-    def _part_for(self, cube: CubeRecord, imagery: Description) -> PartRecord | None:
+    def _part_for(self, cube: CubeRecord, imagery: SensorInfo) -> PartRecord | None:
         for record in cube.parts:
             if (record.grid, record.interval) == (imagery.grid, imagery.interval):
                 return record
@@ -177,8 +272,8 @@ class CubeWriter:
 
 
 def _described(
-    source: Archive, slots: list[dt.datetime], receipt: Receipt
-) -> Iterator[tuple[dt.datetime, Description | None]]:
+    source: Archive, slots: list[dt.datetime], receipt: IngestReport
+) -> Iterator[tuple[dt.datetime, SensorInfo | None]]:
     """Each slot with its own description. A file of several images is opened once."""
     for files, run in groupby(slots, lambda slot: [file for file, _ in source.copies[slot]]):
         shared = list(run)
@@ -202,7 +297,7 @@ def _read(
     slots: list[dt.datetime],
     channels: Sequence[str],
     box: GeoBox,
-    receipt: Receipt,
+    receipt: IngestReport,
 ) -> list[Image]:
     # Taken first: a file that grows while it is read must not pass for having been read whole.
     fingerprints = {slot: _fingerprints(source, slot, channels) for slot in slots}

@@ -19,7 +19,7 @@ from rainmap.imagery.seviri import level15, satpy_parts
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
 from rainmap.imagery.source import (
     CHANNELS,
-    Description,
+    SensorInfo,
     combine_fingerprints,
     file_fingerprint,
     no_images,
@@ -77,12 +77,12 @@ class HritImage:
     def series(self) -> Hashable:
         return "hrit", self.stream, self.time.year, self.time.month, frozenset(self.segments)
 
-    def describe(self) -> Description:
+    def describe(self) -> SensorInfo:
         grid = self._header().grid
         channels, numbers = zip(*self.segments, strict=True)
         lines = (min(numbers) - 1) * _SEGMENT_LINES + 1, max(numbers) * _SEGMENT_LINES
         covered = level15.scan_layout(grid, *lines).grid
-        return Description(SENSOR, grid, tuple(sorted(set(channels))), INTERVAL, covered)
+        return SensorInfo(SENSOR, grid, tuple(sorted(set(channels))), INTERVAL, covered)
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         paths = [path for (name, _), path in self.segments.items() if name == channel]

@@ -8,9 +8,8 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import UnreadableFileError
-from rainmap.core.grid import cut
+from rainmap.core.grid import Layout, cut
 from rainmap.imagery.seviri import satpy_parts
-from rainmap.rasters.layout import Layout
 
 SIZE = 3712
 STEP_M = 3000.403165817

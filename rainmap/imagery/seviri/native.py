@@ -15,7 +15,7 @@ from odc.geo.geobox import GeoBox
 from rainmap.core.grid import locate
 from rainmap.imagery.seviri import level15, satpy_parts, zipped
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
-from rainmap.imagery.source import CHANNELS, Description, file_fingerprint, no_images, reading
+from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images, reading
 
 _LINE_PREFIX = 65  # bytes before the pixels of each channel's line; the last three are flags
 _LINE_NUMBER_AT = 51  # within those
@@ -42,10 +42,10 @@ class NativeFile:
     def series(self) -> Hashable:
         return "native", self.platform, self.time.year, self.time.month
 
-    def describe(self) -> Description:
+    def describe(self) -> SensorInfo:
         with _opened(self.path) as product:
             channels = tuple(name for name in product.channels if name in CHANNELS)
-            return Description(SENSOR, product.header.grid, channels, INTERVAL, product.layout.grid)
+            return SensorInfo(SENSOR, product.header.grid, channels, INTERVAL, product.layout.grid)
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         return file_fingerprint(self.path)

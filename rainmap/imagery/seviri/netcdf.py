@@ -11,11 +11,10 @@ import numpy as np
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.files import HDF5_LOCK
-from rainmap.core.grid import locate
+from rainmap.core.grid import Layout, locate
 from rainmap.imagery.seviri import level15, satpy_parts
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
-from rainmap.imagery.source import CHANNELS, Description, file_fingerprint, no_images, reading
-from rainmap.rasters.layout import Layout
+from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images, reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +37,11 @@ class SeviriNetcdfFile:
     def series(self) -> Hashable:
         return "seviri-netcdf", self.platform, self.time.year, self.time.month
 
-    def describe(self) -> Description:
+    def describe(self) -> SensorInfo:
         with _opened(self.path) as file:
             disk, layout = _grids(file)
             channels = tuple(name for name in CHANNELS if _variable(name) in file.variables)
-            return Description(SENSOR, disk, channels, INTERVAL, layout.grid)
+            return SensorInfo(SENSOR, disk, channels, INTERVAL, layout.grid)
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         return file_fingerprint(self.path)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rainmap.core.scores import Counts
 from rainmap.core.text import counted, joined, listed
-from rainmap.metrics.counts import Counts
 from rainmap.verification import results
 from rainmap.verification.report import words
 from rainmap.verification.report.verdict import too_few_days

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rainmap.core.scores import fractions_skill
 from rainmap.core.windows import HOUR
-from rainmap.metrics.fractions import fractions_skill
-from rainmap.reporting.figures import INK, MUTED, drawing
-from rainmap.reporting.page import Picture
+from rainmap.report.figures import INK, MUTED, drawing
+from rainmap.report.page import Picture
 from rainmap.verification import results
 from rainmap.verification.report import words
 from rainmap.verification.tally import Tally

@@ -7,13 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from odc.geo.geobox import GeoBox
 
+from rainmap.core import scores as counts
 from rainmap.core.grid import geographic_bounds
 from rainmap.core.text import joined
-from rainmap.mapstore.bands import BANDS
-from rainmap.metrics import counts
-from rainmap.reporting.figures import INK, drawing
-from rainmap.reporting.maps import Classes, Scale, class_patches, draw_map
-from rainmap.reporting.page import Picture
+from rainmap.maps.bands import BANDS
+from rainmap.report.figures import INK, Classes, Scale, class_patches, draw_map, drawing
+from rainmap.report.page import Picture
 from rainmap.verification.day import Day
 from rainmap.verification.inputs import Inputs
 from rainmap.verification.rasters import cell_scores

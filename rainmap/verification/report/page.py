@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from rainmap.core.scores import Counts
 from rainmap.core.text import counted, format_bounds, joined, listed
-from rainmap.metrics.counts import Counts
-from rainmap.reporting.figures import colour
-from rainmap.reporting.page import Block, Facts, Heading, Highlights, Note, Page, Section
+from rainmap.report.figures import colour
+from rainmap.report.page import Block, Facts, Heading, Highlights, Note, Page, Section
 from rainmap.verification.report import charts, maps, tables, words
 from rainmap.verification.report.cautions import cautions
 from rainmap.verification.report.roebber import performance_diagram

@@ -10,8 +10,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from rainmap.reporting.figures import MUTED, drawing
-from rainmap.reporting.page import Picture
+from rainmap.report.figures import MUTED, drawing
+from rainmap.report.page import Picture
 from rainmap.verification import results
 from rainmap.verification.report import words
 from rainmap.verification.report.charts import WIDTH, Colours

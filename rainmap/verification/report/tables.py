@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rainmap.core.scores import OUTCOMES
 from rainmap.core.windows import merge_windows
-from rainmap.metrics.counts import OUTCOMES
-from rainmap.reporting.page import Table
+from rainmap.report.page import Table
 from rainmap.verification import results
 from rainmap.verification.report import words
 from rainmap.verification.run import Verification

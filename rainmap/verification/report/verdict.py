@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from rainmap.core.scores import FEWEST_RAINY_DAYS, rainy_days
 from rainmap.core.text import joined
-from rainmap.metrics.resampling import FEWEST_RAINY_DAYS, rainy_days
 from rainmap.verification import results
 from rainmap.verification.report import words
 from rainmap.verification.run import Verification

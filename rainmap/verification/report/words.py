@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.windows import DAY, HOUR, MINUTE, Period
-from rainmap.observations import persiann
+from rainmap.rain import persiann
 from rainmap.verification.comparison import Comparison
 
 _LONGEST_LABEL = 34

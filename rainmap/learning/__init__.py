@@ -1,1 +1,0 @@
-"""Fitting, devices and model files, for any torch module."""

@@ -1,0 +1,94 @@
+"""What is derived from the day records: coverage, the STAC catalogue and the QGIS projects.
+
+A month's summary is deleted before its maps change, and written once all else is up to date. So
+a run revisits only the months that it changed, or that a killed run left unfinished.
+"""
+
+import datetime as dt
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rainmap.core.files import remove, write_whole
+from rainmap.maps.qgis import MOST_LAYERS, set_aside_if_edited, write_project
+from rainmap.maps.records import Coverage, MonthRecord, joined, stretch_of
+from rainmap.maps.stac import Catalogue
+from rainmap.maps.store import Inventory, MapStore, WindowFiles
+
+
+def open_month(store: MapStore, month: dt.datetime) -> None:
+    """Note that a month's maps are about to change."""
+    path = store.paths.month_record(month)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+
+
+def update_index(store: MapStore) -> Coverage:
+    """Bring every derived file up to date, and give the folder's coverage."""
+    paths, catalogue = store.paths, Catalogue(store)
+    summaries = {month: _current_summary(store, month) for month in paths.months()}
+    rebuilt = {
+        month: _rebuild(store, catalogue, month) for month in summaries if not summaries[month]
+    }
+    mapped = {
+        month: summary
+        for month, summary in (summaries | rebuilt).items()
+        if summary and summary.days
+    }
+    coverage = joined((summary.stretch for summary in mapped.values()), store.run.window).coverage
+    gone = sorted({*summaries, *paths.months("stac")} - set(mapped))
+
+    if coverage.start and coverage.end:
+        catalogue.write_top(list(mapped), coverage.start, coverage.end)
+    else:
+        remove([paths.catalog, paths.collection], paths.root)
+    if rebuilt or gone or not paths.project.exists():
+        latest = list(islice(_newest_first(store, list(mapped)), MOST_LAYERS))
+        _update_project(store, paths.project, latest[::-1])
+    for month in gone:
+        _update_project(store, paths.month_project(month), [])
+        catalogue.remove_month(month)
+        remove([paths.month_record(month)], paths.root)
+    for month in rebuilt.keys() & mapped.keys():
+        write_whole(paths.month_record(month), mapped[month].model_dump_json(indent=1))
+    return coverage
+
+
+def remove_index(store: MapStore) -> None:
+    for path in store.paths.projects():
+        _update_project(store, path, [])
+    remove(store.paths.index_files(), store.paths.root)
+
+
+def _current_summary(store: MapStore, month: dt.datetime) -> MonthRecord | None:
+    paths = store.paths
+    try:
+        summary = MonthRecord.model_validate_json(paths.month_record(month).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+    intact = paths.month_catalog(month).exists() and paths.month_project(month).exists()
+    return summary if intact and summary.days == len(paths.days(month)) else None
+
+
+def _rebuild(store: MapStore, catalogue: Catalogue, month: dt.datetime) -> MonthRecord:
+    open_month(store, month)
+    if days := len(store.paths.days(month)):
+        windows = Inventory(store, month).windows()
+        catalogue.write_month(month, windows)
+        _update_project(store, store.paths.month_project(month), windows)
+    return MonthRecord(days=days, stretch=stretch_of(store.month_records(month), store.run.window))
+
+
+def _newest_first(store: MapStore, months: list[dt.datetime]) -> Iterator[WindowFiles]:
+    for month in reversed(months):
+        yield from reversed(Inventory(store, month).windows())
+
+
+def _update_project(store: MapStore, path: Path, windows: list[WindowFiles]) -> None:
+    set_aside_if_edited(path)
+    if windows:
+        write_project(path, store, windows)
+    else:
+        remove([path], store.paths.root)

@@ -1,0 +1,214 @@
+"""The writers of cloud-optimised GeoTIFF and of CF-1.8 NetCDF."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pyproj
+import rasterio
+from odc.geo.geobox import GeoBox
+from rasterio.io import MemoryFile
+
+from rainmap import __version__
+from rainmap.core.files import HDF5_LOCK, replacing, write_whole
+from rainmap.core.grid import centres
+from rainmap.core.windows import MINUTE
+from rainmap.maps.bands import Band, style_file
+
+
+def write_cog(
+    path: Path, values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, str] | None = None
+) -> None:
+    """Write one north-up band, whole or not at all, with a QGIS style of the same name."""
+    with MemoryFile() as memory:
+        with memory.open(
+            driver="COG",
+            width=grid.width,
+            height=grid.height,
+            count=1,
+            dtype=band.dtype,
+            nodata=band.nodata,
+            crs=_rasterio_crs(str(grid.crs)),
+            transform=grid.affine,
+            compress="deflate",
+            level=1,
+            blocksize=256,
+            overview_resampling="nearest",  # the default invents values outside the data's range
+        ) as raster:
+            raster.set_band_description(1, band.description)
+            raster.update_tags(**(tags or {}))
+            if band.classes:
+                raster.write_colormap(1, band.palette)
+            else:
+                raster.set_band_unit(1, band.units)
+            raster.write(values.astype(band.dtype, copy=False), 1)
+        write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)))
+        # GDAL only logs a failed write. Python raises, so a full disk cannot pass unnoticed.
+        write_whole(path, memory.read())
+
+
+@lru_cache
+def _rasterio_crs(crs: str) -> rasterio.CRS:
+    return rasterio.CRS.from_user_input(crs)
+
+
+_EPOCH = pd.Timestamp("1970-01-01")
+_CHUNK = 512
+
+Put = Callable[[str, np.ndarray | float, int | None], None]
+
+
+@contextmanager
+def netcdf_writer(
+    path: Path,
+    grid: GeoBox,
+    bands: Sequence[Band],
+    attributes: Mapping[str, str | float],
+    times: pd.IntervalIndex | None = None,
+    series: Sequence[Band] = (),
+) -> Iterator[Put]:
+    """Give `put(name, values, time_index)`. The file appears, whole, when the block ends.
+
+    Bands are (time, y, x), or (y, x) without `times`; `series` hold one number for each time.
+    Whatever is never put is nodata. Values go to disk as they come, so any size fits in memory.
+    """
+    with replacing(path) as partial:
+        partial.touch()  # so that a true lack of permission is reported as one
+        with _netcdf_call(path):
+            file = netCDF4.Dataset(partial, "w", format="NETCDF4")
+        try:
+            with _netcdf_call(path):
+                _define(file, grid, bands, attributes, times, series)
+
+            def put(name: str, values: np.ndarray | float, time_index: int | None = None) -> None:
+                with _netcdf_call(path):
+                    file[name][... if time_index is None else time_index] = values
+
+            yield put
+        except BaseException:
+            with HDF5_LOCK, suppress(RuntimeError):  # the first error is the one to report
+                file.close()
+            raise
+        with _netcdf_call(path):
+            file.close()
+
+
+def coordinate_attributes(grid: GeoBox) -> dict[str, dict[str, str]]:
+    """The names of the y and x dimensions, in that order, with their CF attributes."""
+    if grid_mapping(grid).get("grid_mapping_name") == "latitude_longitude":
+        return {
+            "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+            "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+        }
+    # Metres, not the scan angles of later CF versions: with those GDAL loses the transform.
+    return {
+        "y": {"standard_name": "projection_y_coordinate", "units": "m", "axis": "Y"},
+        "x": {"standard_name": "projection_x_coordinate", "units": "m", "axis": "X"},
+    }
+
+
+def grid_mapping(grid: GeoBox) -> dict[str, Any]:
+    return dict(_grid_mapping(str(grid.crs)))
+
+
+def band_attributes(band: Band) -> dict[str, Any]:
+    described = {
+        "long_name": band.description,
+        "standard_name": band.standard_name,
+        "cell_methods": band.cell_methods,
+    }
+    attributes: dict[str, Any] = {key: value for key, value in described.items() if value}
+    if not band.classes:
+        return attributes | {"units": band.units}
+    return attributes | {
+        "flag_values": np.array([kind.value for kind in band.classes], "int16"),
+        "flag_meanings": " ".join(re.sub(r"\W+", "_", kind.label) for kind in band.classes),
+    }
+
+
+@lru_cache
+def _grid_mapping(crs: str) -> dict[str, Any]:
+    return pyproj.CRS(crs).to_cf()
+
+
+@contextmanager
+def _netcdf_call(path: Path) -> Iterator[None]:
+    with HDF5_LOCK:
+        try:
+            yield
+        except RuntimeError as error:  # how netCDF4 reports a failed write
+            raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
+        except PermissionError as error:  # and any failure to begin a file
+            raise OSError(f"Could not write {path}. Is the disk full?") from error
+
+
+def _define(
+    file: netCDF4.Dataset,
+    grid: GeoBox,
+    bands: Sequence[Band],
+    attributes: Mapping[str, str | float],
+    times: pd.IntervalIndex | None,
+    series: Sequence[Band],
+) -> None:
+    made_by = f"rainmap {__version__}"
+    file.setncatts(
+        {
+            "Conventions": "CF-1.8",
+            "source": made_by,
+            "history": f"Written by {made_by}",
+            **attributes,
+        }
+    )
+    if times is not None:
+        _define_time(file, times)
+    axes = coordinate_attributes(grid)
+    for (name, described), values in zip(axes.items(), centres(grid)[::-1], strict=True):
+        file.createDimension(name, len(values))
+        axis = file.createVariable(name, "f8", (name,))
+        axis.setncatts(described)
+        axis[:] = values.round(9)
+    file.createVariable("crs", "i4").setncatts(grid_mapping(grid))
+
+    leading = () if times is None else ("time",)
+    chunks = (1,) * len(leading) + tuple(min(size, _CHUNK) for size in grid.shape)
+    for band in bands:
+        variable = file.createVariable(
+            band.name,
+            "i2" if band.classes else "f4",  # CF-1.8 has no unsigned types
+            (*leading, *axes),
+            compression="zlib",
+            complevel=1,
+            chunksizes=chunks,
+            fill_value=band.nodata,
+            chunk_cache=1,  # bytes: chunks come whole, and the default holds 64 MB for each band
+        )
+        variable.setncatts(band_attributes(band) | {"grid_mapping": "crs"})
+    for band in series:
+        variable = file.createVariable(band.name, "f4", leading, fill_value=band.nodata)
+        variable.setncatts(band_attributes(band))
+    file.set_auto_maskandscale(False)
+
+
+def _define_time(file: netCDF4.Dataset, times: pd.IntervalIndex) -> None:
+    file.createDimension("time", len(times))
+    file.createDimension("bounds", 2)
+    minutes = np.column_stack([(edge - _EPOCH) / MINUTE for edge in (times.left, times.right)])
+    time = file.createVariable("time", "f8", ("time",))
+    time.setncatts(
+        {
+            "standard_name": "time",
+            "long_name": "start of the interval",
+            "units": "minutes since 1970-01-01 00:00:00",
+            "calendar": "standard",
+            "axis": "T",
+            "bounds": "time_bounds",
+        }
+    )
+    time[:] = minutes[:, 0]
+    file.createVariable("time_bounds", "f8", ("time", "bounds"))[:] = minutes

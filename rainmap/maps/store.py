@@ -1,0 +1,406 @@
+"""Reading an output folder."""
+
+import datetime as dt
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import rasterio
+from odc.geo.geobox import GeoBox
+from pydantic import ValidationError
+from rasterio.windows import Window
+
+from rainmap.core.errors import RainmapError, UnreadableFileError
+from rainmap.core.files import HDF5_LOCK, PathLike
+from rainmap.core.grid import enclosing, find_pixels
+from rainmap.core.rain import Places
+from rainmap.core.windows import DAY, Period, Windows, add_up, format_duration, split_windows
+from rainmap.maps.bands import BANDS
+from rainmap.maps.records import FORMAT_VERSION, DayRecord, RunRecord, WindowRecord
+
+_WINDOW = r"\d{8}T\d{4}Z_\d+(min|h|d)"
+_DAY_RECORD = r"\d{8}\.json"
+_STAC_ITEM = rf"{_WINDOW}\.json"
+_GEOTIFF = rf"({'|'.join(BANDS)})_{_WINDOW}"
+_NETCDF = r"rainmap_\d{8}\.nc"
+
+
+@dataclass(frozen=True)
+class FolderPaths:
+    """A month is given as any time within it."""
+
+    root: Path
+
+    @property
+    def run(self) -> Path:
+        return self.root / "run.json"
+
+    @property
+    def model(self) -> Path:
+        return self.root / "records" / "model.safetensors"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "records" / "lock"
+
+    @property
+    def project(self) -> Path:
+        return self.root / "rainmap.qgs"
+
+    @property
+    def catalog(self) -> Path:
+        return self.root / "stac" / "catalog.json"
+
+    @property
+    def collection(self) -> Path:
+        return self.root / "stac" / "collection.json"
+
+    def month_record(self, month: dt.datetime) -> Path:
+        return self.root / f"records/{month:%Y/%m}/month.json"
+
+    def month_project(self, month: dt.datetime) -> Path:
+        return self.root / f"qgis/rainmap_{month:%Y%m}.qgs"
+
+    def month_catalog(self, month: dt.datetime) -> Path:
+        return self.root / f"stac/{month:%Y/%m}/catalog.json"
+
+    def top_folders(self) -> list[Path]:
+        return [self.root / name for name in (".", "netcdf", "qgis", "stac", "records")]
+
+    def month_folders(self, month: dt.datetime) -> list[Path]:
+        return [self.root / f"{kind}/{month:%Y/%m}" for kind in ("geotiff", "stac", "records")]
+
+    def day_record(self, day: dt.datetime) -> Path:
+        return self.root / f"records/{day:%Y/%m/%Y%m%d}.json"
+
+    def netcdf(self, day: dt.datetime) -> Path:
+        return self.root / netcdf_link(day)
+
+    def geotiff(self, output: str, start: dt.datetime, length: dt.timedelta) -> Path:
+        return self.root / geotiff_links(start, length)[output]
+
+    def months(self, kind: str = "records") -> list[dt.datetime]:
+        """The months that have a folder, in order. It may be empty."""
+        return [
+            dt.datetime(int(year), int(month), 1)
+            for year in _names(self.root / kind, r"[12]\d{3}")
+            for month in _names(self.root / kind / year, r"0[1-9]|1[0-2]")
+        ]
+
+    def days(self, month: dt.datetime) -> list[dt.datetime]:
+        """The days that have a record, in order."""
+        names = _names(self.month_record(month).parent, _DAY_RECORD)
+        return [dt.datetime.fromisoformat(name.removesuffix(".json")) for name in names]
+
+    def rasters(self, month: dt.datetime) -> set[str]:
+        """Links to the rasters of a month that exist."""
+        folder = f"geotiff/{month:%Y/%m}"
+        geotiffs = {f"{folder}/{name}" for name in _names(self.root / folder, r".*\.tif")}
+        return geotiffs | {
+            netcdf_link(day) for day in self.days(month) if self.netcdf(day).exists()
+        }
+
+    def stac_items(self, month: dt.datetime) -> list[Path]:
+        return _files(self.month_catalog(month).parent, _STAC_ITEM)
+
+    def projects(self) -> list[Path]:
+        return [self.project, *_files(self.root / "qgis", r"rainmap_\d{6}\.qgs")]
+
+    def index_files(self) -> Iterator[Path]:
+        """The catalogue and the records, each before the files that it speaks of."""
+        yield from (self.catalog, self.collection)
+        for month in self.months("stac"):
+            yield self.month_catalog(month)
+            yield from self.stac_items(month)
+        for month in self.months():
+            yield self.month_record(month)
+            yield from map(self.day_record, self.days(month))
+
+    def map_files(self) -> Iterator[Path]:
+        """Every raster that has one of rainmap's names, with its style and a GIS's statistics."""
+        yield from _files(self.root / "netcdf", rf"{_NETCDF}(\.aux\.xml)?")
+        for month in self.months("geotiff"):
+            folder = self.root / f"geotiff/{month:%Y/%m}"
+            yield from _files(folder, rf"{_GEOTIFF}\.(tif|qml|tif\.aux\.xml)")
+
+
+# A link is a path within the folder, as text: indexes hold too many to make a Path of each.
+def netcdf_link(day: dt.datetime) -> str:
+    return f"netcdf/rainmap_{day:%Y%m%d}.nc"
+
+
+def geotiff_links(start: dt.datetime, length: dt.timedelta) -> dict[str, str]:
+    window = window_name(start, length)
+    return {name: f"geotiff/{window[:4]}/{window[4:6]}/{name}_{window}.tif" for name in BANDS}
+
+
+def window_name(start: dt.datetime, length: dt.timedelta) -> str:
+    return f"{start:%Y%m%dT%H%MZ}_{_duration(length)}"
+
+
+_duration = lru_cache(format_duration)
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    return [folder / name for name in _names(folder, pattern)]
+
+
+def _names(folder: Path, pattern: str) -> list[str]:
+    try:
+        return sorted(filter(re.compile(pattern).fullmatch, os.listdir(folder)))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+Block = tuple[slice, slice]  # rows and columns of the folder's grid
+
+
+class MapStore:
+    """The maps in a folder, in whichever format it holds. It is also a `RainSource`."""
+
+    def __init__(self, folder: PathLike, run: RunRecord | None = None) -> None:
+        self.paths = FolderPaths(Path(folder).expanduser())
+        self.run = run or _read_run(self.paths.run)
+        self.window = pd.Timedelta(self.run.window)
+
+    @property
+    def name(self) -> str:
+        return self.run.model.name
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.run.model.outputs
+
+    @cached_property
+    def grid(self) -> GeoBox:
+        return self.run.grid.geobox()
+
+    @property
+    def period(self) -> Period:
+        """From the start of the first mapped window to the end of the last."""
+        months = self.paths.months()
+        if not any(map(self.paths.days, months)):
+            raise RainmapError(f"{self.paths.root} holds no maps. Run `rainmap predict` again.")
+        first, last = (
+            [start for start, record in self.records(day).items() if record.is_mapped]
+            for day in (
+                next(filter(None, map(self.paths.days, months)))[0],
+                next(filter(None, map(self.paths.days, reversed(months))))[-1],
+            )
+        )
+        return Period(pd.Timestamp(min(first)), pd.Timestamp(max(last)) + self.window)
+
+    def windows(self, period: Period) -> Windows:
+        """Those that start in the period, from the folder's first map to its last."""
+        covered = self.period
+        windows = Windows.touching(covered.overlap(period), self.window)
+        windows = windows[period.holds(windows.starts)]
+        if not len(windows):
+            raise RainmapError(
+                f"{self.paths.root} has no map in the period {period}. It covers {covered}."
+            )
+        return windows
+
+    def days(self) -> pd.DatetimeIndex:
+        """The days that have at least one map."""
+        return pd.DatetimeIndex(
+            [day for month in self.paths.months() for day in self.paths.days(month)]
+        )
+
+    def records(self, day: dt.datetime) -> dict[dt.datetime, WindowRecord]:
+        """What is known of each window of a day, by its start."""
+        path = self.paths.day_record(day)
+        try:
+            windows = DayRecord.model_validate_json(path.read_bytes()).windows
+        except FileNotFoundError:
+            return {}
+        except ValidationError as error:
+            raise UnreadableFileError(
+                path, "it is damaged. Delete it, and run `rainmap predict` again for that day."
+            ) from error
+        return {record.start: record for record in windows}
+
+    def month_records(self, month: dt.datetime) -> Iterator[WindowRecord]:
+        for day in self.paths.days(month):
+            yield from self.records(day).values()
+
+    def read(
+        self, windows: Windows, outputs: Sequence[str] | None = None, block: Block | None = None
+    ) -> dict[str, np.ndarray]:
+        """Give each output as (window, y, x): the mask as 0, 1 and 255, the others with NaN.
+
+        Windows that were never mapped are nodata. Ask for a day or a few at a time.
+        """
+        if windows.length != self.window:
+            raise ValueError(f"these maps have windows of {format_duration(self.window)}")
+        block = block or (slice(0, self.grid.height), slice(0, self.grid.width))
+        shape = (len(windows), *(part.stop - part.start for part in block))
+        maps = {name: BANDS[name].empty(shape) for name in outputs or self.outputs}
+        days = windows.starts.floor("D")
+        for day in days.unique():
+            records = self.records(day)
+            mapped = {
+                int(index): start
+                for index in np.flatnonzero(days == day)
+                if (start := windows.starts[index]) in records and records[start].is_mapped
+            }
+            if mapped and self.paths.netcdf(day).exists():
+                self._read_netcdf(day, mapped, block, maps)
+            else:
+                self._read_geotiffs(mapped, block, maps)
+        return maps
+
+    def read_around_damage(
+        self,
+        windows: Windows,
+        outputs: Sequence[str],
+        problems: set[str],
+        block: Block | None = None,
+    ) -> dict[str, np.ndarray]:
+        """As `read`, but a window in a damaged file is nodata, and the file goes in `problems`."""
+        try:
+            return self.read(windows, outputs, block)
+        except UnreadableFileError as problem:
+            problems.add(str(problem))
+        if len(windows) == 1:
+            shape = [part.stop - part.start for part in block] if block else self.grid.shape.yx
+            return {name: BANDS[name].empty((1, *shape)) for name in outputs}
+        parts = [
+            self.read_around_damage(windows[index : index + 1], outputs, problems, block)
+            for index in range(len(windows))
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in outputs}
+
+    def salvage(self, start: dt.datetime) -> dict[str, np.ndarray] | None:
+        """A mapped window's outputs as (y, x), from whichever format still has them."""
+        starts, day = {0: pd.Timestamp(start)}, pd.Timestamp(start.date())
+        block = slice(0, self.grid.height), slice(0, self.grid.width)
+        maps = {name: BANDS[name].empty((1, *self.grid.shape)) for name in self.outputs}
+        for read in (partial(self._read_netcdf, day), self._read_geotiffs):
+            with suppress(UnreadableFileError):
+                read(starts, block, maps)
+                return {name: values[0] for name, values in maps.items()}
+        return None
+
+    def at(self, output: str, windows: Windows, places: Places) -> np.ndarray:
+        """One output as floats, (window, place), NaN for nodata and for places off the grid."""
+        values = np.full((len(windows), len(places)), np.nan, np.float32)
+        rows, columns, inside = find_pixels(self.grid, places.lon, places.lat)
+        if not inside.any():
+            return values
+        block = enclosing(rows[inside], columns[inside])
+        rows, columns = rows[inside] - block[0].start, columns[inside] - block[1].start
+        for first in range(0, len(windows), step := DAY // self.window):
+            some = slice(first, first + step)
+            found = self.read(windows[some], [output], block)[output][:, rows, columns]
+            values[some, inside] = np.where(found == BANDS[output].nodata, np.nan, found)
+        return values
+
+    def depth_at(self, windows: Windows, places: Places) -> np.ndarray:
+        if "amount" not in self.outputs:
+            raise RainmapError(f"{self.paths.root} has no amounts: {self.name} gives none.")
+        if windows.length % self.window:
+            return np.full((len(windows), len(places)), np.nan, np.float32)
+        return add_up(self.at("amount", split_windows(windows, self.window), places), windows)
+
+    def _read_netcdf(
+        self,
+        day: pd.Timestamp,
+        starts: dict[int, pd.Timestamp],
+        block: Block,
+        maps: dict[str, np.ndarray],
+    ) -> None:
+        path = self.paths.netcdf(day)
+        steps = np.array([(start - day) // self.window for start in starts.values()])
+        try:
+            with HDF5_LOCK, netCDF4.Dataset(path) as file:
+                file.set_auto_maskandscale(False)
+                for name, values in maps.items():
+                    stored = file[BANDS[name].name][steps.min() : steps.max() + 1, *block]
+                    values[list(starts)] = stored[steps - steps.min()]
+        except (OSError, RuntimeError, IndexError) as error:
+            raise UnreadableFileError(path, _LOST) from error
+
+    def _read_geotiffs(
+        self, starts: dict[int, pd.Timestamp], block: Block, maps: dict[str, np.ndarray]
+    ) -> None:
+        for index, start in starts.items():
+            for name, values in maps.items():
+                path = self.paths.geotiff(name, start, self.window)
+                try:
+                    with rasterio.open(path) as raster:
+                        values[index] = raster.read(1, window=Window.from_slices(*block))
+                except rasterio.RasterioIOError as error:
+                    raise UnreadableFileError(path, _LOST) from error
+
+
+_LOST = "this map is missing or damaged. Run `rainmap predict --overwrite` for that day."
+
+
+def _read_run(path: Path) -> RunRecord:
+    try:
+        fields = json.loads(path.read_bytes())
+        if "format_version" not in fields:  # not ours, so not even --overwrite may replace it
+            raise RainmapError(f"{path} was not written by rainmap. Use another folder.")
+        if fields["format_version"] > FORMAT_VERSION:
+            raise RainmapError(f"{path.parent} was written by a later rainmap. Upgrade rainmap.")
+        return RunRecord.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError):
+        raise RainmapError(
+            f"{path.parent} is not a folder of maps: it has no run.json. "
+            "Give a folder that `rainmap predict` wrote."
+        ) from None
+    except (ValueError, TypeError) as error:
+        raise UnreadableFileError(
+            path, "it is damaged. Restore it, or use another folder."
+        ) from error
+
+
+@dataclass(frozen=True)
+class WindowFiles:
+    """Links to those that exist: a format added to a folder is absent from its earlier days."""
+
+    record: WindowRecord
+    geotiffs: dict[str, str]  # by output
+    netcdf: str | None
+
+
+class Inventory:
+    """One month's rasters, listed once so that no window needs a question to the disk."""
+
+    def __init__(self, store: MapStore, month: dt.datetime) -> None:
+        self._store, self._month = store, month
+        self._present = store.paths.rasters(month)
+
+    def files_of(self, record: WindowRecord) -> WindowFiles:
+        links, netcdf = (
+            geotiff_links(record.start, self._store.run.window),
+            netcdf_link(record.start),
+        )
+        return WindowFiles(
+            record,
+            {name: links[name] for name in self._store.outputs if links[name] in self._present},
+            netcdf if netcdf in self._present else None,
+        )
+
+    def is_whole(self, record: WindowRecord) -> bool:
+        """Whether a window has its files in every format of the folder."""
+        files, formats = self.files_of(record), self._store.run.formats
+        return not record.is_mapped or (
+            ("netcdf" not in formats or files.netcdf is not None)
+            and ("geotiff" not in formats or len(files.geotiffs) == len(self._store.outputs))
+        )
+
+    def windows(self) -> list[WindowFiles]:
+        """The month's maps, in order."""
+        records = self._store.month_records(self._month)
+        found = (self.files_of(record) for record in records if record.is_mapped)
+        return [files for files in found if files.geotiffs or files.netcdf]

@@ -1,0 +1,1 @@
+"""What is made from maps: seasons, tables and pictures."""

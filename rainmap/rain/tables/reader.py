@@ -1,0 +1,274 @@
+"""The one reader of CSV and XLSX files."""
+
+import csv
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.errors import UnreadableFileError
+from rainmap.core.files import PathLike
+from rainmap.core.text import listed
+from rainmap.rain.tables.table import Table, key, tidy, tidy_column, words
+
+Rows = Sequence[Sequence[str]]
+
+_MOST_ROWS_OF_UNITS = 3
+_DATE = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|\d[- ][A-Za-z]{3}[- ]\d")
+_NUMBER = re.compile(r"[-+]?[.,]?\d")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+
+
+def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
+    """The number of the fullest row that has one of the words, and no date or decimal number.
+
+    If there is none, it is the first of the rows with the most text.
+    """
+    filled = [{cell for cell in row if cell} for row in rows]
+    texts = [sum(not is_value(cell) for cell in cells) for cells in filled]
+    named = [
+        number
+        for number, cells in enumerate(filled)
+        if len(cells) > 1
+        and any(word in header_words for cell in cells for word in words(cell))
+        and not any(map(_is_measured, cells))
+    ]
+    if named:
+        # "Time zone,UTC" can stand above a header that is no wider; a repeated header is data.
+        last = max(named, key=lambda number: (len(filled[number]), texts[number], number))
+        return filled.index(filled[last])
+    return texts.index(max(texts)) if any(texts) else None
+
+
+def rows_of_units(below_header: Rows) -> Rows:
+    """The rows between the header and the first number or date."""
+    wordy = list(takewhile(lambda row: not any(map(is_value, row)), below_header))
+    is_short = sum(map(any, wordy)) <= _MOST_ROWS_OF_UNITS and len(wordy) < len(below_header)
+    return wordy if is_short else []
+
+
+def is_footnote(cell: str) -> bool:
+    """Whether a lone cell below the last row is a remark, such as "Source: GMet", not a name."""
+    if not cell or _NUMBER.match(cell):
+        return False
+    return cell[0] in "*#`(†" or ":" in cell or "=" in cell or len(cell.split()) > 4
+
+
+def is_value(cell: str) -> bool:
+    return bool(_NUMBER.match(cell) or _DATE.search(cell))
+
+
+def _is_measured(cell: str) -> bool:
+    """A whole number can head a column, as a station's code. A date or a fraction cannot."""
+    digits = len(cell) - len(cell.lstrip("0123456789"))
+    return bool(_FRACTION.fullmatch(cell) or _DATE.match(cell, max(digits - 1, 0)))
+
+
+TableLike: TypeAlias = PathLike | pd.DataFrame
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *WORKBOOK_SUFFIXES)
+MOST_BYTES = 2 * 10**9
+MOST_COLUMNS = 20_000
+_HEADER_WITHIN_LINES = 200
+_SEPARATORS = "\t;|,"  # the comma is last, because it may be the decimal mark
+_TOTALS = {"total", "totals", "grand_total", "sum"}
+_WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
+
+
+def read_table(source: TableLike, header_words: Collection[str] = ()) -> Table:
+    """Read the one table in a file or frame. See `read_tables`."""
+    tables = read_tables(source, header_words)
+    if len(tables) > 1:
+        tables = [
+            table
+            for table in tables
+            if any(word in header_words for name in table.keys.values() for word in name.split("_"))
+        ] or tables
+    if len(tables) > 1:
+        names = listed(table.name for table in tables)
+        raise UnreadableFileError(
+            source, f"has several sheets: {names}. Save the one to use alone."
+        )
+    return tables[0]
+
+
+def read_tables(source: TableLike, header_words: Collection[str] = ()) -> list[Table]:
+    """Read a text table, or every visible sheet of a workbook that has rows under a header.
+
+    `header_words` are lower-case words of which the header should hold one, such as "year".
+    They tell it from a title. Blank rows, repeated headers, rows of totals, footnotes and sheets
+    of notes are left out. Cells stay text: `parse_numbers` and `find_times` give them meaning.
+    """
+    if isinstance(source, pd.DataFrame):
+        return [table_from_frame(source)]
+    path = Path(source).expanduser()
+    try:
+        check_size(path, path.stat().st_size)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            tables = _read_workbook(path, header_words)
+        else:
+            tables = list(_read_text(path, header_words))
+    except OSError as error:
+        raise UnreadableFileError(path, f"{error.strerror or error}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise UnreadableFileError(
+            path, "is not UTF-8 text. Save it as CSV UTF-8 or as XLSX."
+        ) from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        detail = str(error).strip().removeprefix("Error tokenizing data. C error: ")
+        raise UnreadableFileError(
+            path, f"has a broken row ({detail}). Check its quotes and separators."
+        ) from error
+    if not (tables := [table for table in tables if len(table)]):
+        raise UnreadableFileError(
+            path, "has no rows under a header. Give a row of headings, then data."
+        )
+    return tables
+
+
+def table_from_frame(frame: pd.DataFrame, source: str = "the DataFrame") -> Table:
+    """A frame's columns, and its index if that holds names or times. Lines count from 1."""
+    has_labels = any(frame.index.names) or frame.index.dtype.kind not in "iu"
+    cells = frame.reset_index(drop=not has_labels, allow_duplicates=True)
+    cells.columns = _column_names([tidy(name) for name in cells.columns])
+    cells = cells.astype(dict.fromkeys(cells.select_dtypes("category").columns, object))
+    cells.index += 1
+    return Table(source, cells.dropna(how="all"))
+
+
+def check_size(path: Path, size: int, most: int = MOST_BYTES) -> None:
+    if size > most:
+        raise UnreadableFileError(
+            path, f"holds more than {most / 1e9:g} GB. Split it by station or by year."
+        )
+
+
+def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(file, _HEADER_WITHIN_LINES))
+        for separator in _SEPARATORS:
+            rows, line_ends = _split(lines, separator)
+            header = find_header(rows, header_words)
+            if header is not None and (separator == "," or _is_split(rows[header:])):
+                break
+        else:
+            return
+        width = max(map(len, rows[header:]))
+        if width > MOST_COLUMNS:
+            raise UnreadableFileError(path, f"has more than {MOST_COLUMNS:,} columns. Split it.")
+        file.seek(0)
+        for _ in range(line_ends[header]):
+            file.readline()
+        body = pd.read_csv(
+            file,
+            sep=separator,
+            names=range(width + 1),  # the spare one shows a row that is too long
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    body.index += line_ends[header] + 1
+    yield _assemble(str(path), path.stem, rows, header, body, decimal_comma=separator == ";")
+
+
+def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    records = [([tidy(cell) for cell in row], reader.line_num) for row in reader]
+    return [row for row, _ in records], [end for _, end in records]
+
+
+def _is_split(rows: Rows) -> bool:
+    split = [len(row) > 1 for row in rows if any(row)]
+    return split[0] and sum(split) > len(split) / 2
+
+
+def _read_workbook(path: Path, header_words: Collection[str]) -> list[Table]:
+    import openpyxl  # slow to import, and most tables are CSV
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            sheets = {}
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs state a size that hides rows
+                if sheet.sheet_state == "visible":
+                    sheets[sheet.title] = [[tidy(cell) for cell in row] for row in sheet.values]
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, EOFError) as error:
+        raise UnreadableFileError(
+            path, f"is not a whole XLSX workbook ({error}). Save it again."
+        ) from error
+    sheets = {title: rows for title, rows in sheets.items() if any(map(any, rows))}
+    tables = []
+    for title, rows in sheets.items():
+        header = find_header(rows[:_HEADER_WITHIN_LINES], header_words)
+        if header is not None:
+            width = max(map(len, rows))
+            for row in rows:
+                row.extend([""] * (width - len(row)))
+            body = pd.DataFrame(rows[header + 1 :], columns=range(width), dtype=object)
+            body.index += header + 2
+            source, name = str(path), path.stem
+            if len(sheets) > 1:
+                source, name = f"{path}, sheet {title}", title
+            tables.append(_assemble(source, name, rows, header, body))
+    return [table for table in tables if not _is_prose(table)] or tables
+
+
+def _is_prose(table: Table) -> bool:
+    """A sheet of notes has one column, or next to no numbers or dates."""
+    most_values = max(table.test(column, is_value).sum() for column in table.columns)
+    return len(table.columns) == 1 or most_values <= min(len(table) / 2, 2)
+
+
+def _assemble(
+    source: str, name: str, rows: Rows, header: int, body: pd.DataFrame, decimal_comma: bool = False
+) -> Table:
+    headings = [*rows[header], *[""] * (body.shape[1] - len(rows[header]))]
+    units = rows_of_units(rows[header + 1 : _HEADER_WITHIN_LINES])
+    columns = _column_names(headings)
+    body = body.iloc[len(units) :].set_axis(columns, axis=1)
+    table = Table(source, pd.DataFrame({c: tidy_column(body[c]) for c in columns}, body.index))
+
+    filled = np.column_stack([table.test(column, bool) for column in columns])
+    if (overlong := filled[:, len(rows[header]) :].any(axis=1)).any():
+        raise table.error(
+            f"line {table.cells.index[overlong][0]} has more cells than the header. Put quotes "
+            "around any cell that holds the separator, such as a decimal comma."
+        )
+    used = [name for n, name in enumerate(columns) if headings[n] or filled[:, n].any()]
+    first_named = next(number for number, text in enumerate(headings) if text)
+    wanted = filled.any(axis=1) & ~table.test(columns[first_named], headings[first_named].__eq__)
+    if len(used) > 1:
+        for row in np.flatnonzero(wanted)[::-1]:
+            if filled[row].sum() > 1 or not is_footnote(table.cells[used[0]].iloc[row]):
+                break
+            wanted[row] = False
+    totals = table.test(used[0], lambda text: text[:1] in "TtGgSs" and key(text) in _TOTALS)
+    for row in np.flatnonzero(totals):  # with a date, it is a place of that name
+        wanted[row] &= any(_WHOLE_DATE.fullmatch(str(cell)) for cell in table.cells.iloc[row])
+    notes = {
+        column: " ".join(row[number] for row in units if number < len(row)).strip()
+        for number, column in enumerate(columns)
+    }
+    preamble = tuple(" ".join(filter(None, row)) for row in rows[:header] if any(row))
+    return Table(source, table.cells.loc[wanted, used], name, preamble, notes, decimal_comma)
+
+
+def _column_names(headings: Sequence[str]) -> list[str]:
+    """Name blank headings by position. Repeats gain a mark that `key` ignores, so they clash."""
+    names: dict[str, None] = {}
+    for number, heading in enumerate(headings, 1):
+        name = heading or f"column {number}"
+        while name in names:
+            name += "'"
+        names[name] = None
+    return list(names)

@@ -1,1 +1,0 @@
-"""Gridded files: where their pixels lie, and the COG and NetCDF writers."""
