@@ -3,7 +3,7 @@ import xarray as xr
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.windows import Period, TimeLike, Windows
-from rainmap.maps.dataset import as_dataset
+from rainmap.maps.dataset import folder_dataset
 from rainmap.maps.store import MapStore
 
 
@@ -23,4 +23,4 @@ def open_maps(
     windows = windows[period.holds(windows.starts)]
     if not len(windows):
         raise RainmapError(f"{folder} has no map in the period {period}. It covers {store.period}.")
-    return as_dataset(store, windows)
+    return folder_dataset(store, windows)

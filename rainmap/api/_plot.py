@@ -12,7 +12,7 @@ from rainmap.core.grid import geographic_bounds
 from rainmap.core.text import format_bounds
 from rainmap.core.windows import Period, TimeLike
 from rainmap.maps.bands import BANDS
-from rainmap.maps.dataset import as_dataset
+from rainmap.maps.dataset import folder_dataset
 from rainmap.maps.store import MapStore
 from rainmap.products.plotting.animation import write_gif
 from rainmap.products.plotting.keys import key_for_period, key_for_window
@@ -83,7 +83,7 @@ def plot(
     lines = _read_boundaries(boundaries, where, store)
 
     reader = SceneReader(store, variable)
-    drawn = as_dataset(store, windows if animated else windows[:1])[BANDS[variable].name]
+    drawn = folder_dataset(store, windows if animated else windows[:1])[BANDS[variable].name]
     if animated:
         key = key_for_window(variable) if single else key_for_period(variable)
         with picture(store.run, key, lines, hatched=not single) as frame:

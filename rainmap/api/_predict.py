@@ -23,7 +23,7 @@ from rainmap.inference.run import Run
 from rainmap.inference.schedulers import Scheduler, local_threads
 from rainmap.inference.target import Target
 from rainmap.inference.worker import TileMapper
-from rainmap.maps.dataset import as_dataset
+from rainmap.maps.dataset import folder_dataset
 from rainmap.maps.records import NO_IMAGERY, Format, GridKind
 from rainmap.maps.store import MapStore
 from rainmap.maps.writer import existing_store, writing
@@ -111,7 +111,7 @@ def predict(
             run = Run(source, due, target, TileMapper(chosen, device), pool, tile)
             outcome = run.write_to(writer)
         shown = Windows.touching(windows.period, windows.length)
-        maps = as_dataset(writer.store, shown, outcome.records)
+        maps = folder_dataset(writer.store, shown, outcome.records)
     unreadable = sorted({*source.unreadable, *outcome.unreadable})
     if not maps["valid_fraction"].any():
         raise _nothing_mapped(maps, unreadable, target)

@@ -14,6 +14,7 @@ from rainmap import __version__, api
 from rainmap.cli import commands
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.progress import show_progress
+from rainmap.core.text import command_line_wording
 
 _INTERRUPTED = 130
 
@@ -30,7 +31,7 @@ class _Rainmap(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         try:
-            with show_progress():
+            with show_progress(), command_line_wording():
                 return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise

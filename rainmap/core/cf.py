@@ -4,12 +4,13 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import netCDF4
 import numpy as np
 import pyproj
 import xarray as xr
+from odc.geo.geobox import GeoBox
 
 from rainmap.core.grid import Layout
 
@@ -29,15 +30,20 @@ class CfGrid:
     layout: Layout
 
     @classmethod
-    def of(cls, dataset: xr.Dataset, name: str) -> Self:
-        """Raises ValueError, saying why, if the variable cannot be placed on a regular grid."""
+    def of(cls, dataset: xr.Dataset, name: str, like: GeoBox | None = None) -> Self:
+        """Raises ValueError, saying why, if the variable cannot be placed on a regular grid.
+
+        `like` gives the CRS if none is stated, and the step of an axis that has one pixel.
+        """
         variable = dataset[name]
         x, y = _axis(variable, "x"), _axis(variable, "y")
         crs = _crs(dataset, variable)
+        if crs is None and like:
+            crs = pyproj.CRS(str(like.crs))
         if crs is not None and not crs.is_geographic:
-            layout = Layout.from_centres(_metres(x, crs), _metres(y, crs), crs.to_wkt())
+            layout = Layout.from_centres(_metres(x, crs), _metres(y, crs), crs.to_wkt(), like=like)
         elif crs is not None or (_in_degrees(x) and _in_degrees(y)):
-            layout = Layout.from_centres(x.to_numpy(), y.to_numpy())
+            layout = Layout.from_centres(x.to_numpy(), y.to_numpy(), like=like)
         else:
             raise ValueError("it has x and y coordinates but no grid mapping")
         return cls(str(x.dims[0]), str(y.dims[0]), layout)
@@ -113,3 +119,26 @@ def check_whole(path: str) -> None:
         )
     if (size := Path(path).stat().st_size) < needed:
         raise EOFError(f"it has {size:,} bytes, and its variables alone take {needed:,}")
+
+
+def coordinate_attributes(grid: GeoBox) -> dict[str, dict[str, str]]:
+    """The names of the y and x dimensions, in that order, with their CF attributes."""
+    if grid_mapping(grid).get("grid_mapping_name") == "latitude_longitude":
+        return {
+            "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+            "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+        }
+    # Metres, not the scan angles of later CF versions: with those GDAL loses the transform.
+    return {
+        "y": {"standard_name": "projection_y_coordinate", "units": "m", "axis": "Y"},
+        "x": {"standard_name": "projection_x_coordinate", "units": "m", "axis": "X"},
+    }
+
+
+def grid_mapping(grid: GeoBox) -> dict[str, Any]:
+    return dict(_grid_mapping(str(grid.crs)))
+
+
+@lru_cache
+def _grid_mapping(crs: str) -> dict[str, Any]:
+    return pyproj.CRS(crs).to_cf()

@@ -2,8 +2,8 @@
 
 import glob
 import os
+import re
 import shutil
-import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,20 +11,28 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rainmap.core.errors import RainmapError
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.text import option
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
-# netCDF-C and HDF5 crash when two threads call them at once, even on different files.
-HDF5_LOCK = threading.RLock()
-
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+:(/|:)|/vsi\w+/)", re.IGNORECASE)  # a Path drops one slash
 _PARTIAL = ".rainmap-partial"
 
 
 def as_paths(paths: Paths) -> list[Path]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [Path(path).expanduser() for path in given]
+
+
+def output_path(path: PathLike) -> Path:
+    """Every output that a user names comes through here."""
+    if _URL.match(str(path)):
+        raise UsageError(
+            f"Cannot write to {path}: it is a URL. Write to a local path, and copy the result."
+        )
+    return Path(path).expanduser()
 
 
 def find_files(paths: Paths) -> list[str]:
@@ -53,21 +61,38 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
                 yield from _walk(entry.path, visited) if entry.is_dir() else [entry.path]
 
 
+def force_to_disk(path: Path) -> None:
+    """Make a file's bytes, or the names in a folder, outlast a power cut."""
+    if os.name == "posix" or path.is_file():
+        handle = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
 @contextmanager
-def replacing(target: PathLike) -> Iterator[Path]:
-    """Give a path beside `target` to write to; it becomes `target` if the block succeeds."""
-    target = Path(target).expanduser()
+def replacing(target: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Give a path beside `target` to write to; it becomes `target` if the block succeeds.
+
+    A file that is not `durable` may be empty after a power cut, so must be one that can be remade.
+    """
+    target = output_path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
     try:
         yield partial
+        if durable:
+            force_to_disk(partial)
         partial.replace(target)
+        if durable:
+            force_to_disk(target.parent)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_whole(target: PathLike, content: str | bytes) -> None:
-    with replacing(target) as partial:
+def write_whole(target: PathLike, content: str | bytes, *, durable: bool = True) -> None:
+    with replacing(target, durable=durable) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
@@ -90,11 +115,13 @@ def remove_partial_files(folder: Path, *, recursive: bool = True) -> None:
 
 def refuse_to_replace(target: PathLike, *, overwrite: bool) -> None:
     """Stop before any work is done if the result could not, or should not, be saved."""
-    target = Path(target).expanduser()
+    target = output_path(target)
     if target.is_dir():
         raise RainmapError(f"{target} is a folder. Give the name of a file to write.")
     if target.exists() and not overwrite:
-        raise RainmapError(f"{target} already exists. Choose another name, or add --overwrite.")
+        raise RainmapError(
+            f"{target} already exists. Choose another name, or add {option('overwrite', True)}."
+        )
     parent = next(folder for folder in target.absolute().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise RainmapError(
@@ -135,7 +162,7 @@ def write_if_changed(path: Path, content: bytes) -> None:
     with suppress(FileNotFoundError):
         if path.read_bytes() == content:
             return
-    write_whole(path, content)
+    write_whole(path, content, durable=False)
 
 
 def remove(files: Iterable[Path], root: Path) -> None:

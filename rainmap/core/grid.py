@@ -185,7 +185,9 @@ class Layout:
     roll: int = 0  # which column, counted from the file's west edge, is the grid's first
 
     @classmethod
-    def from_centres(cls, x: np.ndarray, y: np.ndarray, crs: Any = None) -> Self:
+    def from_centres(
+        cls, x: np.ndarray, y: np.ndarray, crs: Any = None, *, like: GeoBox | None = None
+    ) -> Self:
         """Work out the layout from pixel centres. With no CRS they are longitude and latitude.
 
         Raises ValueError if they are not evenly spaced.
@@ -195,7 +197,8 @@ class Layout:
         if crs is None:
             roll = _columns_before_gap(x)
             x = np.unwrap(np.roll(x, -roll if x[-1] > x[0] else roll) if roll else x, period=360)
-        x_step, y_step = _step(x), _step(y)
+        x_step = like.affine.a if like and len(x) == 1 else _step(x)
+        y_step = like.affine.e if like and len(y) == 1 else _step(y)
         west, north = x.min() - abs(x_step) / 2, y.max() + abs(y_step) / 2
         if crs is None and x.max() > 180:
             if abs(len(x) * abs(x_step) - 360) < abs(x_step) / 2:

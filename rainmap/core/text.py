@@ -1,7 +1,35 @@
 """Wording shared by messages and summaries."""
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_on_command_line = False  # not a context variable, which worker threads would not see
+
+
+@contextmanager
+def command_line_wording() -> Iterator[None]:
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def option(name: str, value: object = None) -> str:
+    """Spell a setting as its user types it: `--model cold-cloud`, or `model="cold-cloud"`.
+
+    A name such as `gauge_form.units` is a key of that argument, and the flag `--gauge-units`.
+    """
+    if _on_command_line:
+        flag = "--" + name.replace("_form.", "-").replace("_", "-")
+        return flag if value is None or value is True else f"{flag} {value}"
+    typed = "..." if value is None else f'"{value}"' if isinstance(value, str) else value
+    argument, _, key = name.partition(".")
+    if key:
+        return f'{argument}={{"{key}": {typed}}}'
+    return f"`{name}`" if value is None else f"{name}={typed}"
 
 
 def counted(number: int, noun: str) -> str:

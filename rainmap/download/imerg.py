@@ -9,8 +9,8 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.files import HDF5_LOCK
 from rainmap.core.grid import lattice_box, locate
+from rainmap.core.hdf5 import HDF5_LOCK, save_netcdf
 from rainmap.core.regions import Region
 from rainmap.core.windows import Period, Windows
 from rainmap.download import earthdata
@@ -97,11 +97,13 @@ def _crop(whole: Path, cut: earthdata.Subset, path: Path) -> None:
     block = {axis: slice(indices.start, indices.stop) for axis, indices in cut.axes.items()}
     with HDF5_LOCK:
         try:
-            with xr.open_dataset(whole, engine="netcdf4", group=cut.group, decode_cf=False) as file:
+            with xr.open_dataset(
+                whole, engine="netcdf4", group=cut.group, decode_cf=False, lock=False
+            ) as file:
                 part = file[[cut.field]].isel(block).load().drop_encoding()
         except (OSError, RuntimeError, KeyError, ValueError):
             raise DamagedError("the reply was not a whole IMERG file") from None
-        part.to_netcdf(path, encoding={cut.field: {"zlib": True}})
+        save_netcdf(part, path, encoding={cut.field: {"zlib": True}})
 
 
 def _check(path: Path, start: pd.Timestamp, box: GeoBox) -> None:

@@ -17,9 +17,9 @@ from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.cf import CfGrid, check_whole
-from rainmap.core.errors import UnreadableFileError
-from rainmap.core.files import HDF5_LOCK
+from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.grid import locate, nominal_pixel_km, satellite_longitude, split
+from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.text import listed
 from rainmap.core.windows import MINUTE
@@ -31,7 +31,6 @@ from rainmap.imagery.source import (
     as_slice,
     file_fingerprint,
     no_images,
-    reading,
 )
 
 _TO_KELVIN = {"k": 0.0, "kelvin": 0.0, "kelvins": 0.0, "celsius": 273.15, "c": 273.15}
@@ -324,8 +323,7 @@ class DatasetImages:
     def read(
         self, times: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox
     ) -> np.ndarray:
-        # The dataset may be backed by files, so its reads must stay in the thread with the lock.
-        with _explained(self.path), HDF5_LOCK, dask.config.set(scheduler="synchronous"):
+        with _explained(self.path), dask.config.set(scheduler="synchronous"):
             return self.contents.read(times, channels, box)
 
 
@@ -368,6 +366,7 @@ def _opened(path: str) -> Iterator[xr.Dataset]:
             xr.open_dataset(
                 path,
                 engine="netcdf4",
+                lock=False,
                 cache=False,
                 decode_timedelta=False,
                 create_default_indexes=False,

@@ -2,8 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,7 +10,6 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
 from rainmap.core.grid import nominal_pixel_km, satellite_longitude
 from rainmap.core.windows import Period
 
@@ -157,15 +155,3 @@ def file_fingerprint(path: str) -> int:
 def combine_fingerprints(fingerprints: Iterable[int]) -> int:
     """One alone stays as it is, so that a cube can stand for the files that it was made from."""
     return sum(fingerprints) % _FINGERPRINTS
-
-
-@contextmanager
-def reading(path: str, remedy: str = "Download it again, or remove it.") -> Iterator[None]:
-    """Blame the file for whatever its format's library raises: they share no error class."""
-    try:
-        yield
-    except (RainmapError, ImportError, MemoryError):
-        raise
-    except Exception as error:
-        detail = getattr(error, "strerror", None) or error
-        raise UnreadableFileError(path, f"damaged or cut short ({detail}). {remedy}") from error

@@ -10,14 +10,15 @@ from typing import Any
 import netCDF4
 import numpy as np
 import pandas as pd
-import pyproj
 import rasterio
 from odc.geo.geobox import GeoBox
 from rasterio.io import MemoryFile
 
 from rainmap import __version__
-from rainmap.core.files import HDF5_LOCK, replacing, write_whole
+from rainmap.core.cf import coordinate_attributes, grid_mapping
+from rainmap.core.files import replacing, write_whole
 from rainmap.core.grid import centres
+from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.windows import MINUTE
 from rainmap.maps.bands import Band, style_file
 
@@ -48,7 +49,7 @@ def write_cog(
             else:
                 raster.set_band_unit(1, band.units)
             raster.write(values.astype(band.dtype, copy=False), 1)
-        write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)))
+        write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)), durable=False)
         # GDAL only logs a failed write. Python raises, so a full disk cannot pass unnoticed.
         write_whole(path, memory.read())
 
@@ -99,24 +100,6 @@ def netcdf_writer(
             file.close()
 
 
-def coordinate_attributes(grid: GeoBox) -> dict[str, dict[str, str]]:
-    """The names of the y and x dimensions, in that order, with their CF attributes."""
-    if grid_mapping(grid).get("grid_mapping_name") == "latitude_longitude":
-        return {
-            "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
-            "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
-        }
-    # Metres, not the scan angles of later CF versions: with those GDAL loses the transform.
-    return {
-        "y": {"standard_name": "projection_y_coordinate", "units": "m", "axis": "Y"},
-        "x": {"standard_name": "projection_x_coordinate", "units": "m", "axis": "X"},
-    }
-
-
-def grid_mapping(grid: GeoBox) -> dict[str, Any]:
-    return dict(_grid_mapping(str(grid.crs)))
-
-
 def band_attributes(band: Band) -> dict[str, Any]:
     described = {
         "long_name": band.description,
@@ -130,11 +113,6 @@ def band_attributes(band: Band) -> dict[str, Any]:
         "flag_values": np.array([kind.value for kind in band.classes], "int16"),
         "flag_meanings": " ".join(re.sub(r"\W+", "_", kind.label) for kind in band.classes),
     }
-
-
-@lru_cache
-def _grid_mapping(crs: str) -> dict[str, Any]:
-    return pyproj.CRS(crs).to_cf()
 
 
 @contextmanager

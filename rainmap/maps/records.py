@@ -103,6 +103,18 @@ class RunRecord(BaseModel, frozen=True):
         return f"{'SIMULATED rain' if self.simulated else 'Rain'} maps of {self.region.name}"
 
     @property
+    def tags(self) -> dict[str, str]:
+        """What every raster carries, so that it still makes sense outside its folder."""
+        return {
+            "title": self.title,
+            "model": self.model.name,
+            "model_digest": self.model.digest,
+            "window": format_duration(self.window),
+            "rain_threshold_mm": f"{self.model.rain_threshold_mm:g}",
+            "simulated": str(self.simulated).lower(),
+        }
+
+    @property
     def identity_digest(self) -> str:
         parts = (self.model.digest, self.region.outline_digest, self.grid.model_dump_json())
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

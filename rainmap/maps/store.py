@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
-import netCDF4
+import h5py
 import numpy as np
 import pandas as pd
 import rasterio
@@ -19,8 +19,9 @@ from pydantic import ValidationError
 from rasterio.windows import Window
 
 from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.files import HDF5_LOCK, PathLike
+from rainmap.core.files import PathLike
 from rainmap.core.grid import enclosing, find_pixels
+from rainmap.core.hdf5 import HDF5_LOCK, fetch_block
 from rainmap.core.rain import Places
 from rainmap.core.windows import DAY, Period, Windows, add_up, format_duration, split_windows
 from rainmap.maps.bands import BANDS
@@ -320,13 +321,16 @@ class MapStore:
     ) -> None:
         path = self.paths.netcdf(day)
         steps = np.array([(start - day) // self.window for start in starts.values()])
+        wanted = (slice(steps.min(), steps.max() + 1), *block)
         try:
-            with HDF5_LOCK, netCDF4.Dataset(path) as file:
-                file.set_auto_maskandscale(False)
-                for name, values in maps.items():
-                    stored = file[BANDS[name].name][steps.min() : steps.max() + 1, *block]
-                    values[list(starts)] = stored[steps - steps.min()]
-        except (OSError, RuntimeError, IndexError) as error:
+            with HDF5_LOCK, h5py.File(path, locking=False) as file:
+                fetched = {
+                    name: fetch_block(h5py.h5d.open(file.id, BANDS[name].name.encode()), wanted)
+                    for name in maps
+                }
+            for name, values in maps.items():
+                values[list(starts)] = fetched[name]()[steps - steps.min()]
+        except (OSError, RuntimeError, KeyError, ValueError) as error:
             raise UnreadableFileError(path, _LOST) from error
 
     def _read_geotiffs(

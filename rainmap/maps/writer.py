@@ -20,7 +20,7 @@ from rainmap.core.files import (
     write_whole,
 )
 from rainmap.core.text import format_time
-from rainmap.core.windows import DAY, Period, Windows, format_duration
+from rainmap.core.windows import DAY, Period, Windows
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
 from rainmap.maps.index import open_month, remove_index, update_index
 from rainmap.maps.rasters import Put, netcdf_writer, write_cog
@@ -32,18 +32,6 @@ from rainmap.maps.store import FolderPaths, Inventory, MapStore
 class WindowMap:
     record: WindowRecord
     rasters: dict[str, np.ndarray] = field(default_factory=dict)  # none if no pixel is valid
-
-
-def describe_run(run: RunRecord) -> dict[str, str]:
-    """Metadata that every raster carries, so that it still makes sense outside its folder."""
-    return {
-        "title": run.title,
-        "model": run.model.name,
-        "model_digest": run.model.digest,
-        "window": format_duration(run.window),
-        "rain_threshold_mm": f"{run.model.rain_threshold_mm:g}",
-        "simulated": str(run.simulated).lower(),
-    }
 
 
 class DayWriter:
@@ -98,7 +86,7 @@ class DayWriter:
             self._put(INTERPOLATED_IMAGES.name, len(record.interpolated_images), step)
 
     def _tags(self, record: WindowRecord) -> dict[str, str]:
-        return describe_run(self._store.run) | {
+        return self._store.run.tags | {
             "start": format_time(record.start),
             "end": format_time(record.start + self._store.window),
             "sensor": record.sensor,
@@ -113,7 +101,7 @@ class DayWriter:
                 store.paths.netcdf(self._day),
                 store.grid,
                 [BANDS[name] for name in store.outputs],
-                describe_run(store.run),
+                store.run.tags,
                 pd.IntervalIndex.from_arrays(windows.starts, windows.ends, closed="left"),
                 series=(VALID_FRACTION, INTERPOLATED_IMAGES),
             )

@@ -12,7 +12,7 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.cf import CfGrid, check_whole
-from rainmap.core.files import HDF5_LOCK
+from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.windows import DAY, HOUR
 from rainmap.rain.gridded import block_under, tidied, without_fill
 
@@ -77,7 +77,7 @@ def opened(path: str) -> Iterator[xr.Dataset]:
     with HDF5_LOCK:
         check_whole(path)
         with netCDF4.Dataset(path) as file:
-            store = xr.backends.NetCDF4DataStore(file.groups.get("Grid", file))
+            store = xr.backends.NetCDF4DataStore(file.groups.get("Grid", file), lock=False)
             dataset = xr.open_dataset(
                 store, decode_times=False, decode_timedelta=False, cache=False
             )

@@ -13,8 +13,8 @@ from h5py import h5a, h5d, h5s, h5t
 from odc.geo.geobox import GeoBox
 from rasterio.windows import Window
 
-from rainmap.core.files import HDF5_LOCK
 from rainmap.core.grid import Layout, centres, lattice_box, locate
+from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.text import listed
 from rainmap.core.windows import HOUR, MINUTE
 from rainmap.rain.cf_rain import CfRain, opened, to_mm

@@ -66,7 +66,7 @@ def test_replacing_needs_permission(tmp_path):
     (existing,) = make(tmp_path, "model")
 
     refuse_to_replace(existing, overwrite=True)
-    with pytest.raises(RainmapError, match="add --overwrite"):
+    with pytest.raises(RainmapError, match="add overwrite=True"):
         refuse_to_replace(existing, overwrite=False)
     with pytest.raises(RainmapError, match="is a folder"):
         refuse_to_replace(tmp_path, overwrite=True)

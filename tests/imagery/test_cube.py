@@ -167,7 +167,7 @@ def test_files_complete_what_came_from_a_smaller_cube(tmp_path, cube):
 
 
 def test_a_kill_at_any_write_loses_nothing_and_claims_nothing(tmp_path, small_shards, monkeypatch):
-    images, write = cf_images(5), store._write
+    images, write = cf_images(5), store.write_whole
     truth = dict(zip(images.indexes["time"], images["temperature"].to_numpy(), strict=True))
     allowed = 0
 
@@ -182,7 +182,7 @@ def test_a_kill_at_any_write_loses_nothing_and_claims_nothing(tmp_path, small_sh
     for writes in range(100):
         cube, allowed, finished = tmp_path / f"{writes}.zarr", writes, []
         with monkeypatch.context() as patch:
-            patch.setattr(store, "_write", write_until_killed)
+            patch.setattr(store, "write_whole", write_until_killed)
             try:
                 for some in ([0, 1], [2, 3, 4]):
                     finished += list(api.ingest(images.isel(time=some), AREA, cube).index)

@@ -287,7 +287,7 @@ def test_nothing_is_replaced_unasked(maps, tmp_path):
     at, table = tmp_path / "farm.csv", tmp_path / "t.csv"
     FARM.to_csv(at, index=False)
     table.write_text("mine")
-    with pytest.raises(RainmapError, match="--overwrite"):
+    with pytest.raises(RainmapError, match="overwrite=True"):
         api.extract(maps, at, table)
     assert table.read_text() == "mine"
     with pytest.raises(UsageError, match="is the file of places"):

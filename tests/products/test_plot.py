@@ -173,7 +173,7 @@ def test_too_long_an_animation_is_refused(tmp_path):
 
 def test_a_picture_is_replaced_only_on_request(maps, tmp_path):
     (path := tmp_path / "map.png").write_text("mine")
-    with pytest.raises(RainmapError, match="--overwrite"):
+    with pytest.raises(RainmapError, match="overwrite=True"):
         api.plot(maps, path)
     assert path.read_text() == "mine"
     api.plot(maps, path, overwrite=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rainmap.core.files import HDF5_LOCK
+from rainmap.core.hdf5 import save_netcdf
 from tests.support import seviri_native
 from tests.support.web import BASIC, PASSWORD, TOKEN, USER, Reply
 
@@ -248,8 +248,8 @@ class Earthdata:
         data[field] = (
             values.expand_dims(time=times).transpose("time", *dict(axes)).assign_attrs(units=units)
         )
-        with tempfile.TemporaryDirectory() as folder, HDF5_LOCK:
-            data.to_netcdf(path := Path(folder) / "file.nc4", group=group or None)
+        with tempfile.TemporaryDirectory() as folder:
+            save_netcdf(data, path := Path(folder) / "file.nc4", group)
             return path.read_bytes()
 
 

@@ -18,11 +18,11 @@ from zarr.codecs import ZstdCodec
 from zarr.core.buffer import Buffer
 from zarr.storage import LocalStore
 
-from rainmap.core.errors import UnreadableFileError
-from rainmap.core.files import replacing
+from rainmap.core.cf import coordinate_attributes, grid_mapping
+from rainmap.core.errors import UnreadableFileError, reading
+from rainmap.core.files import write_whole
 from rainmap.core.grid import Bounds, centres, cut
-from rainmap.imagery.source import CHANNELS, as_slice, reading
-from rainmap.maps.rasters import coordinate_attributes, grid_mapping
+from rainmap.imagery.source import CHANNELS, as_slice
 
 FORMAT_VERSION = 1
 ATTRIBUTE = "rainmap_cube"
@@ -87,24 +87,11 @@ class DurableStore(LocalStore):
     """Each write is whole and on the disk before the next begins, even if the power fails."""
 
     async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread(_write, self.root / key, value)
+        await asyncio.to_thread(write_whole, self.root / key, value.to_bytes())
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         if not await self.exists(key):  # a cube has one writer
             await self.set(key, value)
-
-
-def _write(path: Path, value: Buffer) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        file.write(value.as_buffer_like())
-        file.flush()
-        os.fsync(file.fileno())
-    if os.name == "posix":  # a new name is part of its folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 COLUMNS = {channel: column for column, channel in enumerate(CHANNELS)}  # of the index

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import UnreadableFileError
+from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.grid import clip, locate
 from rainmap.imagery.seviri import level15, satpy_parts
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
@@ -23,7 +23,6 @@ from rainmap.imagery.source import (
     combine_fingerprints,
     file_fingerprint,
     no_images,
-    reading,
 )
 
 MAX_UNPACKED_BYTES = 2**26  # a segment is 2 MB

@@ -12,10 +12,11 @@ from typing import IO
 import numpy as np
 from odc.geo.geobox import GeoBox
 
+from rainmap.core.errors import reading
 from rainmap.core.grid import locate
 from rainmap.imagery.seviri import level15, satpy_parts, zipped
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
-from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images, reading
+from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images
 
 _LINE_PREFIX = 65  # bytes before the pixels of each channel's line; the last three are flags
 _LINE_NUMBER_AT = 51  # within those

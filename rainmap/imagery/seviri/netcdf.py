@@ -10,11 +10,12 @@ import netCDF4
 import numpy as np
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.files import HDF5_LOCK
+from rainmap.core.errors import reading
 from rainmap.core.grid import Layout, locate
+from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.imagery.seviri import level15, satpy_parts
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
-from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images, reading
+from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images
 
 
 @dataclass(frozen=True, slots=True)

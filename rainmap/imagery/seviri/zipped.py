@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import IO
 
-from rainmap.core.errors import UnreadableFileError
-from rainmap.imagery.source import reading
+from rainmap.core.errors import UnreadableFileError, reading
 
 MAX_UNPACKED_BYTES = 2**30  # a full disk is 271 MB
 _SKIP_BYTES = 2**20

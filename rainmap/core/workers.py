@@ -1,0 +1,144 @@
+"""Using every core, with only a few tasks under way, so that memory stays flat."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from typing import Any, Generic, Self, TypeVar
+
+import cloudpickle
+import dask.system
+import loky
+import psutil
+
+from rainmap.core.errors import RainmapError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_PROCESS_BYTES = 2**30  # what one process needs, with its own libraries and its task
+_TRIAL_SECONDS = 2.0  # of running on threads, before judging how well they do
+_WORTH_PROCESSES_SECONDS = 15.0  # of work left: each process first imports its libraries
+_BUSY_ENOUGH = 0.8  # of the threads' time
+
+_work: Callable[[Any], Any]  # in a worker process
+
+
+def core_count() -> int:
+    """It heeds taskset, SLURM and a container's quota."""
+    return dask.system.cpu_count()
+
+
+def memory_bytes() -> int:
+    return psutil.virtual_memory().total
+
+
+class Workers(Generic[Item, Result]):
+    """One function on this machine's cores.
+
+    Threads start at once and share memory, so they come first. Given the number of `tasks`, a
+    long job moves to processes if its threads are waiting for one another. `work` is then sent
+    once to each, and the caller's script needs no `__main__` guard.
+    """
+
+    def __init__(
+        self, work: Callable[[Item], Result], count: int | None = None, tasks: int | None = None
+    ) -> None:
+        self.count = count or core_count()
+        self._work, self._tasks, self._done = work, tasks, 0
+        self._threads = ThreadPoolExecutor(self.count, "rainmap")
+        self._processes: Executor | None = None
+        self._began = time.monotonic(), time.process_time()
+
+    def submit(self, item: Item) -> Future[Result]:
+        if self._threads_fall_short():
+            self.use_processes()
+        if self._processes:
+            return self._processes.submit(_call, item)
+        return self._threads.submit(self._counted, item)
+
+    def use_processes(self) -> None:
+        self._tasks = None
+        try:
+            work = cloudpickle.dumps(self._work)
+        except (TypeError, pickle.PicklingError):
+            return  # a user's object may hold a lock or an open file
+        count = min(self.count, max(memory_bytes() // _PROCESS_BYTES, 1))
+        self._processes = loky.ProcessPoolExecutor(count, initializer=_start, initargs=(work,))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._processes:
+            self._processes.shutdown(kill_workers=error is not None)  # type: ignore[call-arg]
+        self._threads.shutdown(cancel_futures=True)
+        if isinstance(error, BrokenExecutor):
+            raise RainmapError(
+                "A worker process was stopped, perhaps for lack of memory. "
+                "Free some memory, and run again."
+            ) from error
+
+    def _counted(self, item: Item) -> Result:
+        result = self._work(item)
+        self._done += 1
+        return result
+
+    def _threads_fall_short(self) -> bool:
+        elapsed, busy = time.monotonic() - self._began[0], time.process_time() - self._began[1]
+        if not self._tasks or self.count == 1 or elapsed < _TRIAL_SECONDS or not self._done:
+            return False
+        left = elapsed * (self._tasks / self._done - 1)
+        return left > _WORTH_PROCESSES_SECONDS and busy < _BUSY_ENOUGH * elapsed * self.count
+
+    def map(self, items: Iterable[Item]) -> Iterator[Result]:
+        """Give results in order, starting only as many tasks as keep the workers busy."""
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(self.submit(item))
+            if len(running) > self.count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def bounded_map(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    task_bytes: int = 1,
+    processes: bool = False,
+) -> Iterator[Result]:
+    """As `map`, on every core, or on as many as leave room for tasks of `task_bytes` each.
+
+    Allow `processes` only where `work` is small to send, and all that it does is in its result.
+    """
+    tasks = len(items) if processes and isinstance(items, Sized) else None
+    with Workers(work, workers_for(task_bytes), tasks) as workers:
+        yield from workers.map(items)
+
+
+def workers_for(task_bytes: int) -> int:
+    return max(min(core_count(), memory_bytes() // 4 // task_bytes), 1)
+
+
+def _start(work: bytes) -> None:
+    global _work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    _work = pickle.loads(work)
+
+
+def _end_with(parent: int) -> None:
+    """A worker would otherwise outlive a killed run, and go on writing."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _call(item: Any) -> Any:
+    return _work(item)
