@@ -4,7 +4,6 @@ python -m benchmarks.gpu [DEVICE]
 """
 
 import copy
-import datetime as dt
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 
 from benchmarks.timing import report, timed
-from rainmap.core.input_spec import Geometry
 from rainmap.models.cloud_stats import CloudStats, CloudStatsLayout
 from rainmap.models.devices import resolve_device, run_in_batches
 from rainmap.models.network import Network
@@ -24,11 +22,9 @@ THREADS = 4
 
 def probabilities(network: Network, tiles: list[np.ndarray], device: torch.device) -> np.ndarray:
     """A thread for each tile under way, as in the engine, so that transfers overlap compute."""
-    nowhere = np.zeros((0, 0))
-    geometry = Geometry(PIXEL_KM, dt.timedelta(minutes=15), nowhere, nowhere, nowhere)
 
     def compute(kelvin: torch.Tensor, _: slice) -> dict[str, torch.Tensor]:
-        return {"probability": network(kelvin, geometry)["logit"].sigmoid()}
+        return {"probability": network(kelvin, PIXEL_KM)["logit"].sigmoid()}
 
     def map_tile(tile: np.ndarray) -> np.ndarray:
         torch.set_num_threads(1)

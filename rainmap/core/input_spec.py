@@ -1,10 +1,8 @@
-"""What a model asks of imagery, and what it is told about the tiles that it gets."""
+"""What a model asks of imagery."""
 
 import datetime as dt
 from dataclasses import dataclass
 from typing import NamedTuple
-
-import numpy as np
 
 WINDOW_CHANNEL = "IR_108"
 
@@ -29,14 +27,3 @@ class Margin(NamedTuple):
     @property
     def total(self) -> int:
         return self.before + self.after
-
-
-@dataclass(frozen=True, eq=False)
-class Geometry:
-    """Where and when a batch of tiles lies."""
-
-    pixel_km: float  # the sensor's nominal pixel size
-    interval: dt.timedelta  # between images
-    starts: np.ndarray  # datetime64 UTC, (batch,): the start of each window
-    lon: np.ndarray  # degrees, (y, x): the output pixels, without the margin
-    lat: np.ndarray

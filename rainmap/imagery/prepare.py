@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import groupby
 
 import numpy as np
@@ -12,8 +12,8 @@ from odc.geo.geobox import GeoBox
 from scipy import ndimage
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.grid import cut, positions
-from rainmap.core.input_spec import Geometry, InputSpec, Margin
+from rainmap.core.grid import cut
+from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, format_duration, split_windows
 from rainmap.imagery.source import ImageSource
@@ -117,13 +117,6 @@ class Batch:
         """For dask, which would otherwise move a whole strip between workers as if it were free."""
         return self.kelvin.nbytes + self.valid.nbytes
 
-    @property
-    def geometry(self) -> Geometry:
-        interval = self.windows.length / self.kelvin.shape[1]
-        return Geometry(
-            self.pixel_km, interval, self.windows.starts.to_numpy(), *_positions(self.box)
-        )
-
     def tile(self, rows: slice, columns: slice) -> "Batch":
         """Part of the box, with its own margin. No pixels are copied."""
         down, across = (
@@ -213,9 +206,3 @@ def _spread(missing: np.ndarray, margin: Margin) -> np.ndarray:
     height, width = (length - margin.total for length in missing.shape)
     first = size // 2  # the filter is centred
     return ndimage.maximum_filter(missing, size)[first : first + height, first : first + width]
-
-
-@lru_cache(maxsize=32)
-def _positions(box: GeoBox) -> tuple[np.ndarray, np.ndarray]:
-    lon, lat = positions(box)
-    return np.nan_to_num(lon), np.nan_to_num(lat)

@@ -3,7 +3,7 @@
 import copy
 import threading
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -36,10 +36,9 @@ class TileMapper:
         if not len(useful):
             return rasters
         tile = tile.take(useful)
-        geometry = tile.geometry
 
         def compute(kelvin: Tensor, some: slice) -> dict[str, Tensor]:
-            return model(kelvin, replace(geometry, starts=geometry.starts[some]))
+            return model(kelvin, tile.pixel_km)
 
         torch.set_num_threads(1)  # dask supplies the parallelism
         working_bytes = tile.kelvin[0].size * model.network.bytes_per_value

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rainmap.core.input_spec import Geometry, Margin
+from rainmap.core.input_spec import Margin
 from rainmap.models.box_filters import box_mean, box_minimum, centre, reach
 from rainmap.models.network import Network, Outputs
 
@@ -149,14 +149,14 @@ class CloudStats(Network):
         pixels += reach(max(self.layout.box_km) / pixel_km)
         return Margin(pixels, pixels)
 
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs:
-        maps = [field.scaled(means) for field, means in self._box_means(kelvin, geometry.pixel_km)]
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
+        maps = [field.scaled(means) for field, means in self._box_means(kelvin, pixel_km)]
         # With statistics as the slowest axis, each map is copied whole and never transposed.
         answers = self.answer(torch.stack(maps).flatten(1).T)
         return {name: values.reshape(maps[0].shape) for name, values in answers.items()}
 
-    def examples(self, kelvin: Tensor, geometry: Geometry, rows: Tensor, columns: Tensor) -> Tensor:
-        boxes = self._box_means(kelvin, geometry.pixel_km)
+    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
+        boxes = self._box_means(kelvin, pixel_km)
         return torch.stack([field.scaled(means[:, rows, columns]) for field, means in boxes], -1)
 
     def answer(self, examples: Tensor) -> Outputs:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rainmap.core.input_spec import Geometry, Margin
+from rainmap.core.input_spec import Margin
 from rainmap.models.network import Network, Outputs
 
 
@@ -28,10 +28,10 @@ class ColdCloud(Network):
     def margin(self, pixel_km: float) -> Margin:
         return Margin(0, 0)
 
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs:
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
         return self.answer(kelvin[:, :, 0])
 
-    def examples(self, kelvin: Tensor, geometry: Geometry, rows: Tensor, columns: Tensor) -> Tensor:
+    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         return kelvin[:, :, 0, rows, columns].transpose(1, 2)
 
     def answer(self, examples: Tensor) -> Outputs:

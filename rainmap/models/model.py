@@ -3,7 +3,6 @@
 import datetime as dt
 import hashlib
 import json
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.input_spec import Geometry, InputSpec, Margin
+from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import RAIN_THRESHOLD_MM
 from rainmap.core.windows import DEFAULT_WINDOW, format_duration
@@ -47,7 +46,9 @@ class Model(nn.Module):
     def __init__(self, card: ModelCard, network: Network | None = None, name: str = "") -> None:
         super().__init__()
         self.card = card
-        self.network = network or build_network(card.arch, card.layout, card.needs)
+        if network is None:
+            network = build_network(card.arch, card.layout, card.needs)
+        self.network = network
         self.name = name or card.arch
         self.eval()
 
@@ -58,6 +59,19 @@ class Model(nn.Module):
     def save(self, path: PathLike) -> None:
         save_model_file(path, _KIND, self.card.model_dump(mode="json"), self)
 
+    def with_card(self, **changes: Any) -> "Model":
+        """A model that shares this one's network."""
+        return Model(self.card.model_copy(update=changes), self.network, self.name)
+
+    def shareable(self) -> "Model":
+        """The same model, with nothing on its card that names or places a gauge."""
+        provenance = self.card.provenance.anonymised()
+        if not provenance.salt:
+            return self
+        # Free text and the name of the first model's file may name a gauge as well.
+        settings = {key: value for key, value in self.card.settings.items() if key != "from"}
+        return self.with_card(provenance=provenance, notes="", settings=settings)
+
     @property
     def outputs(self) -> tuple[str, ...]:
         given = self.network.outputs
@@ -67,9 +81,9 @@ class Model(nn.Module):
     def parameter_count(self) -> int:
         return sum(weights.numel() for weights in self.parameters())
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        """Equal for two models only if they make the same maps."""
+        """Equal for two models only if they make the same maps. Weights can change in place."""
         card = self.card
         settings = (
             card.arch,
@@ -92,8 +106,8 @@ class Model(nn.Module):
     def margin(self, pixel_km: float) -> Margin:
         return self.network.margin(pixel_km)
 
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs:
-        return self.interpret(self.network(kelvin, geometry))
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
+        return self.interpret(self.network(kelvin, pixel_km))
 
     def interpret(self, answers: Outputs) -> Outputs:
         """Turn the network's answers into the model's."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from rainmap.core.input_spec import Geometry, Margin
+from rainmap.core.input_spec import Margin
 
 Outputs = dict[str, Tensor]
 
@@ -21,16 +21,17 @@ class Network(nn.Module, ABC):
 
     outputs: ClassVar[tuple[str, ...]] = ("logit",)
     # Working memory for one input value, which sets how many windows go in a batch.
-    bytes_per_value: ClassVar[int] = 64
+    bytes_per_value: int = 64
+    slides: bool = False  # whether each pixel is worked out alone, so that small tiles are free
 
     @abstractmethod
     def margin(self, pixel_km: float) -> Margin: ...
 
     @abstractmethod
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs: ...
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs: ...
 
     @abstractmethod
-    def examples(self, kelvin: Tensor, geometry: Geometry, rows: Tensor, columns: Tensor) -> Tensor:
+    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         """What training must keep about some output pixels, as (batch, pixel, ...).
 
         It depends on no weight, so it is worked out once however long training goes on.
@@ -49,15 +50,15 @@ _ACCELERATOR_BATCH = 1024
 class PatchNetwork(Network):
     """Subclasses write `answer`, for patches as (patch, time, channel, 32, 32)."""
 
-    slides = True  # False where `forward` shares work between patches
+    slides = True
 
     def margin(self, pixel_km: float) -> Margin:
         return Margin(PATCH // 2, PATCH // 2 - 1)
 
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs:
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
         return self.slide(kelvin)
 
-    def examples(self, kelvin: Tensor, geometry: Geometry, rows: Tensor, columns: Tensor) -> Tensor:
+    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         return _all_patches(kelvin)[:, rows, columns]
 
     def slide(self, kelvin: Tensor, batch_size: int | None = None) -> Outputs:

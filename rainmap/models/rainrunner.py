@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rainmap.core.input_spec import Geometry
 from rainmap.models.network import PATCH, Outputs, PatchNetwork, scaled
 
 
@@ -106,7 +105,7 @@ class RainRunner(PatchNetwork):
         scores = self.image_mlp(features.permute(0, 2, 3, 1).flatten(1))
         return self._join(scores.view(examples.shape[:2]))
 
-    def forward(self, kelvin: Tensor, geometry: Geometry) -> Outputs:
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
         if self.slides:
             return self.slide(kelvin)
         images = scaled(kelvin).flatten(0, 1)

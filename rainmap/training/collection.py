@@ -139,7 +139,7 @@ class Collector:
         versions = chain([kelvin], distorted(kelvin, self.distortions, generator))
         pixels = torch.from_numpy(rows), torch.from_numpy(columns)
         examples = [
-            self.network.examples(version, tile.geometry, *pixels)[0] for version in versions
+            self.network.examples(version, tile.pixel_km, *pixels)[0] for version in versions
         ]
         centre = tile.kelvin[0, :, 0][:, rows + tile.margin.before, columns + tile.margin.before]
         return centre.T, torch.stack(examples, 1).numpy()

@@ -28,8 +28,9 @@ class GaugeDays(NamedTuple):
 def calibrated_on_daily_gauges(task: Task, model: Model, gauges: Labels, rows: np.ndarray) -> Model:
     """`rows` are those of every gauge. Times and stations held out for a test stay out."""
     samples, provenance = task.samples, model.card.provenance
+    test = provenance.named(gauges.places.names).test
     usable = [
-        own[~provenance.test.overlaps(samples.windows(own), samples.places.names[place])]
+        own[~test.overlaps(samples.windows(own), samples.places.names[place])]
         for place, own in samples.by_place(rows)
     ]
     rows = np.sort(np.concatenate(usable))

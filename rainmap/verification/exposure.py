@@ -8,10 +8,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import Places
 from rainmap.core.windows import Windows
-from rainmap.rain.gauges.readings import station_key
 from rainmap.verification.products import Product
-
-_SAME_PLACE_DEGREES = 0.01
 
 
 def trained_windows(provenance: Provenance, windows: Windows) -> np.ndarray:
@@ -21,10 +18,7 @@ def trained_windows(provenance: Provenance, windows: Windows) -> np.ndarray:
 
 def trained_stations(provenance: Provenance, places: Places) -> np.ndarray:
     """Whether the model was trained at each place, under whatever name."""
-    found = np.zeros(len(places), bool)
-    for station in provenance.stations:
-        found |= np.hypot(places.lon - station.lon, places.lat - station.lat) < _SAME_PLACE_DEGREES
-    return found
+    return provenance.trained_at(places)
 
 
 def check_has_test_split(products: Sequence[Product]) -> None:
@@ -45,11 +39,12 @@ def held_out(products: Sequence[Product], windows: Windows, places: Places | Non
     kept = np.ones((len(windows), 1), bool)
     for product in _trained(products):
         provenance = product.store.run.provenance
+        if places is not None:
+            provenance = provenance.named(places.names)
         test, seen = provenance.test, provenance.seen
         names: list[str | None] = [None]
         if places is not None and (test.by_station or seen.by_station):
-            spelled = {station_key(name): name for name in (*seen.by_station, *test.by_station)}
-            names = [spelled.get(station_key(name), name) for name in places.names]
+            names = list(places.names)
         each = [test.overlaps(windows, name) & ~seen.overlaps(windows, name) for name in names]
         kept = kept & np.stack(each, axis=1)
     return kept

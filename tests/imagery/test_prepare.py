@@ -73,7 +73,6 @@ def test_thinning_comes_after_filling():
     expected = KELVIN[1:13:2].copy()
     expected[1] = (KELVIN[2] + KELVIN[4]) / 2
     assert np.array_equal(result.kelvin[0, :, 0], expected)
-    assert result.geometry.interval == 2 * QUARTER
 
 
 def test_images_that_the_model_skips_do_not_count_as_gaps():

@@ -1,6 +1,5 @@
 """Devices. `meta` stands in for a GPU: mixing its tensors with the CPU's is an error too."""
 
-import datetime as dt
 import subprocess
 import sys
 import threading
@@ -16,7 +15,6 @@ import torch
 
 from rainmap import api
 from rainmap.core.errors import RainmapError
-from rainmap.core.input_spec import Geometry
 from rainmap.inference import worker
 from rainmap.models import devices as batching
 from rainmap.models.devices import resolve_device, run_in_batches
@@ -33,11 +31,10 @@ def test_a_model_and_its_batches_go_to_the_device_and_stay_there(arch, monkeypat
     original = cold_cloud() if arch == "cold-cloud" else untrained(arch)
     model, device = worker.TileMapper(original, "meta").on_device()
     side = model.margin(3.0).total + 4
-    geometry = Geometry(3.0, dt.timedelta(minutes=30), np.zeros(2, "M8[s]"), *np.zeros((2, 4, 4)))
     outputs = {}
 
     def compute(kelvin, some):
-        outputs.update(model(kelvin, geometry))
+        outputs.update(model(kelvin, 3.0))
         return {}  # a meta tensor has no values to bring back
 
     run_in_batches(compute, np.zeros((2, 6, 1, side, side), np.float32), device, 1)

@@ -1,19 +1,11 @@
-import datetime as dt
-
 import numpy as np
 import pytest
 import torch
 from scipy import ndimage
 
-from rainmap.core.input_spec import Geometry
 from rainmap.models.box_filters import box_mean, box_minimum, reach
 from rainmap.models.model import load_model
 from tests.support.training import world
-
-
-def geometry(pixel_km):
-    nowhere = np.zeros((1, 1))
-    return Geometry(pixel_km, dt.timedelta(minutes=30), np.zeros(1, "M8[s]"), nowhere, nowhere)
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +47,9 @@ def test_a_box_minimum_lies_between_those_of_the_whole_boxes_on_either_side():
 
 @torch.no_grad()
 def test_training_examples_give_the_answers_of_the_map(model, storm):
-    whole = model.network(storm, geometry(4.0))
+    whole = model.network(storm, 4.0)
     rows, columns = torch.tensor([0, 7, 30]), torch.tensor([3, 39, 0])
-    at_pixels = model.network.answer(model.network.examples(storm, geometry(4.0), rows, columns)[0])
+    at_pixels = model.network.answer(model.network.examples(storm, 4.0, rows, columns)[0])
 
     for name in ("logit", "amount"):
         torch.testing.assert_close(
@@ -68,8 +60,8 @@ def test_training_examples_give_the_answers_of_the_map(model, storm):
 @torch.no_grad()
 def test_the_margin_is_all_that_a_pixel_sees(model, storm):
     side = model.margin(4.0).total + 1
-    whole = model(storm, geometry(4.0))["probability"]
-    alone = model(storm[..., 9 : 9 + side, 20 : 20 + side], geometry(4.0))["probability"]
+    whole = model(storm, 4.0)["probability"]
+    alone = model(storm[..., 9 : 9 + side, 20 : 20 + side], 4.0)["probability"]
 
     assert alone.shape == (1, 1, 1)
     assert alone.item() == pytest.approx(whole[0, 9, 20].item(), abs=1e-5)
@@ -77,7 +69,7 @@ def test_the_margin_is_all_that_a_pixel_sees(model, storm):
 
 @torch.no_grad()
 def test_amounts_agree_with_the_mask(model, storm):
-    maps = model(storm, geometry(4.0))
+    maps = model(storm, 4.0)
 
     assert 0 < maps["mask"].float().mean() < 1
     assert (maps["amount"][maps["mask"]] >= 1).all()
@@ -89,4 +81,4 @@ def test_amounts_agree_with_the_mask(model, storm):
 def test_a_clear_sky_is_dry(model, kelvin):
     noise = torch.randn(1, 6, 1, 70, 70, generator=torch.Generator().manual_seed(0))
 
-    assert not model(kelvin + 0.3 * noise, geometry(3.0))["mask"].any()
+    assert not model(kelvin + 0.3 * noise, 3.0)["mask"].any()
