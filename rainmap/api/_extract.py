@@ -15,7 +15,7 @@ from rainmap.products.extract.series import Extraction, Step
 from rainmap.products.extract.sites import read_sites
 from rainmap.products.extract.weights import find_weights
 from rainmap.rain.tables.reader import TableLike
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 
 logger = logging.getLogger(__name__)
 

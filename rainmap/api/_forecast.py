@@ -11,7 +11,7 @@ from rainmap.forecast.inputs import SeriesLike, training_sites
 from rainmap.forecast.outlook import model_for, model_named, outlook
 from rainmap.rain.daily import read_daily
 from rainmap.rain.gauges.form import FormLike
-from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.gauges.record import station_key
 from rainmap.rain.tables.reader import TableLike
 
 

@@ -11,7 +11,7 @@ from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
 from rainmap.models.model import ModelLike
 from rainmap.rain.tables.reader import TableLike
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 from rainmap.report.figures import to_png
 from rainmap.training.config import ConfigLike
 from rainmap.training.inputs import Inputs, open_job

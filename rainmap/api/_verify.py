@@ -12,7 +12,7 @@ from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.persiann import open_persiann
 from rainmap.rain.tables.reader import TableLike
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 from rainmap.verification import results
 from rainmap.verification.folder import RASTERS, REPORT, ResultsFolder
 from rainmap.verification.inputs import Inputs, open_daily_grids

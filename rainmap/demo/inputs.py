@@ -18,7 +18,7 @@ from rainmap.imagery.seviri.level15 import full_disk
 from rainmap.maps.bands import Band
 from rainmap.maps.rasters import netcdf_writer
 from rainmap.rain.gauges.stations import read_places
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 
 REGION = "north-ghana"
 FIRST_DAY = pd.Timestamp("2020-08-01")

@@ -16,8 +16,8 @@ from rainmap.core.text import listed
 from rainmap.core.windows import DAY, MINUTE, Period
 from rainmap.download.service import Service
 from rainmap.download.transfer import Item, Job, checking, keep, now, transfer, writing_folder
-from rainmap.rain.gauges.tahmo import read_reply
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.gauges.reader import read_reply
+from rainmap.rain.tables.table import write_csv
 
 BASE_URL = "https://datahub.tahmo.org/services"
 SETTLED_AFTER = 30 * DAY  # loggers upload late, and flags are revised

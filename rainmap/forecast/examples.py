@@ -8,8 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rainmap.core.errors import UnreadableFileError
 from rainmap.core.text import counted
-from rainmap.rain.daily import RAIN, DailySeries
-from rainmap.rain.power import WEATHER
+from rainmap.rain.daily import RAIN, WEATHER, DailySeries
 
 LAGS = 10
 FEWEST_EXAMPLES = 300

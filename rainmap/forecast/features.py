@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rainmap.forecast.examples import Examples
-from rainmap.rain.power import DIRECTIONS
+from rainmap.rain.daily import DIRECTIONS
 
 _HARMONICS = np.array([1, 2, 3])
 _WINSORIZED_SHARE = 0.001  # at each end

@@ -11,7 +11,7 @@ from rainmap.core.text import counted
 from rainmap.forecast.examples import LAGS, Examples
 from rainmap.forecast.model import Forecaster
 from rainmap.forecast.scores import rmse
-from rainmap.rain.power import WEATHER
+from rainmap.rain.daily import WEATHER
 
 _SHUFFLES = 5
 

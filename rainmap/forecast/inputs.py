@@ -14,7 +14,7 @@ from rainmap.forecast.examples import Split, split_series
 from rainmap.forecast.folder import TABLES
 from rainmap.rain.daily import DailySeries, read_daily
 from rainmap.rain.gauges.form import FormLike, GaugeForm
-from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.gauges.record import station_key
 from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike
 
 logger = logging.getLogger(__name__)

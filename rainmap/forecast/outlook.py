@@ -11,9 +11,8 @@ from rainmap.core.text import listed
 from rainmap.core.windows import DAY
 from rainmap.forecast.examples import LAGS, examples_of
 from rainmap.forecast.site_model import Card, SiteModel
-from rainmap.rain.daily import RAIN, DailySeries
-from rainmap.rain.gauges.readings import station_key
-from rainmap.rain.power import WEATHER
+from rainmap.rain.daily import RAIN, WEATHER, DailySeries
+from rainmap.rain.gauges.record import station_key
 
 
 def model_named(models: Sequence[SiteModel], site: str) -> SiteModel:

@@ -12,7 +12,7 @@ from rainmap.forecast import tables
 from rainmap.forecast.findings import finding
 from rainmap.forecast.selection import PATIENCE, Effort
 from rainmap.forecast.study import BASELINES, LINEAR, Study
-from rainmap.rain.power import WEATHER
+from rainmap.rain.daily import WEATHER
 from rainmap.report.figures import FAINT, INK, MUTED, colour, drawing
 from rainmap.report.page import Block, Facts, Note, Page, Picture, Section, Table
 

@@ -12,8 +12,7 @@ from rainmap.core.windows import DAY
 from rainmap.forecast.examples import Split
 from rainmap.forecast.model import Forecaster, Settings
 from rainmap.models.model_file import load_model_file, save_model_file
-from rainmap.rain.daily import DailySeries
-from rainmap.rain.power import WEATHER
+from rainmap.rain.daily import WEATHER, DailySeries
 
 _KIND = "daily forecast"
 _SAME_PLACE_DEGREES = 0.02

@@ -8,7 +8,7 @@ import pandas as pd
 from rainmap.core.rain import is_rain
 from rainmap.forecast.folder import DETAILS, SCORES, TEST_DAYS
 from rainmap.forecast.study import LINEAR, Study
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 
 _SCORE_COLUMNS = ["site", "model", "mse", "rmse", "mae", "huber", "selected"]
 _FEWEST_SHARED_DAYS = 30

@@ -1,6 +1,7 @@
 """The one reader of daily series: NASA POWER, `rainmap extract`, or any table of date and rain."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,11 +11,10 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, format_duration
-from rainmap.rain import power
 from rainmap.rain.gauges import values
 from rainmap.rain.gauges.form import UNITS, FormLike, GaugeForm, flag
 from rainmap.rain.gauges.layout import is_simulated, named_column
-from rainmap.rain.gauges.readings import station_key
+from rainmap.rain.gauges.record import station_key
 from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns
 from rainmap.rain.tables.dates import (
     DATE_ORDERS,
@@ -23,15 +23,83 @@ from rainmap.rain.tables.dates import (
     find_times,
     parse_times,
 )
-from rainmap.rain.tables.numbers import parse_degrees, parse_numbers
 from rainmap.rain.tables.reader import TableLike, read_table
-from rainmap.rain.tables.table import Table
+from rainmap.rain.tables.table import Table, parse_degrees, parse_numbers
+
+RAIN_COLUMNS = ("PRECTOTCORR", "PRECTOT")
+
+_FILLS = (9999, 9999.9, 99999)
+_MOST_PASCALS = 120_000
+_DEGREES = r"\D*?(-?\d+(?:[.,]\d+)?)"
+_LOCATION = re.compile(rf"latitude{_DEGREES}\W+longitude{_DEGREES}", re.IGNORECASE)
+DIRECTIONS = ("WD2M", "WD10M")
+_UNITS = re.compile(
+    r"(_(c|f|k|deg|degc|degrees|pct|percent|pa|hpa|kpa|mb|m|s|ms|km|h|kmh|kt|g|kg|1))+$"
+)
 
 RAIN = "rain_mm"
 
-_RAIN_COLUMNS = (*power.RAIN_COLUMNS, RAIN, "mean_amount_mm", "mean_amount", "amount_mm")
+_RAIN_COLUMNS = (*RAIN_COLUMNS, RAIN, "mean_amount_mm", "mean_amount", "amount_mm")
 _WORLD_RECORD_MM = 1825  # La Réunion, January 1966
 _LEAST_VALID_FRACTION = 0.9  # of a polygon; the pixels along its edge seldom cover all of it
+
+
+@dataclass(frozen=True)
+class Variable:
+    kind: str  # humidity, temperature, pressure or wind
+    description: str
+    other_names: tuple[str, ...] = ()  # in tables that are not POWER's
+
+
+WEATHER = {
+    "RH2M": Variable("humidity", "relative humidity", ("humidity", "relative_humidity", "rh")),
+    "QV2M": Variable("humidity", "specific humidity", ("specific_humidity",)),
+    "T2MDEW": Variable("humidity", "dew point", ("dew_point", "dewpoint")),
+    "T2M": Variable("temperature", "mean temperature", ("temperature", "temp", "tmean", "tavg")),
+    "T2M_MAX": Variable("temperature", "maximum temperature", ("tmax", "max_temperature")),
+    "T2M_MIN": Variable("temperature", "minimum temperature", ("tmin", "min_temperature")),
+    "PS": Variable("pressure", "surface pressure", ("pressure", "surface_pressure")),
+    "WS2M": Variable("wind", "wind speed", ("wind", "wind_speed", "windspeed")),
+    "WS2M_MAX": Variable("wind", "maximum wind speed", ("max_wind_speed",)),
+    "WS10M": Variable("wind", "wind speed at 10 m"),
+    "WD2M": Variable("wind", "wind direction", ("wind_direction",)),
+    "WD10M": Variable("wind", "wind direction at 10 m"),
+}
+
+
+def weather_columns(table: Table) -> dict[str, str]:
+    """The table's column for each variable of `WEATHER` that it has. Units may follow a name."""
+    found = {}
+    for code, variable in WEATHER.items():
+        names = {code.lower(), *variable.other_names}
+        matches = [c for c, its_key in table.keys.items() if _UNITS.sub("", its_key) in names]
+        if len(matches) > 1:
+            raise table.error(
+                f"has {variable.description} under both {matches[0]!r} and {matches[1]!r}. "
+                "Keep one."
+            )
+        if matches:
+            found[code] = matches[0]
+    return found
+
+
+def read_weather(table: Table, code: str, column: str) -> np.ndarray:
+    """The column's numbers, with NaN for -999 and its like, and for a column of words."""
+    is_text = table.cells[column].dtype.kind not in "iuf"
+    if is_text and not table.distinct(column)[1].str.contains(r"\d").any():  # compass points, say
+        return np.full(len(table), np.nan)
+    values = parse_numbers(table, column, unit="%")
+    ceiling = _MOST_PASCALS if code == "PS" else 999  # 999 hPa is a real pressure
+    is_fill = (values <= -99) | (values >= ceiling) | np.isin(values, _FILLS)
+    return np.where(is_fill, np.nan, values)
+
+
+def stated_location(table: Table) -> tuple[float, float] | None:
+    """The latitude and longitude in the header block."""
+    match = _LOCATION.search("\n".join(table.preamble))
+    if match is None:
+        return None
+    return float(match[1].replace(",", ".")), float(match[2].replace(",", "."))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +108,7 @@ class DailySeries:
 
     Attributes:
         days: a row for every date from the table's first to its last, NaN where missing. The
-            columns are `rain_mm` and those of `power.WEATHER` that hold a value.
+            columns are `rain_mm` and those of `WEATHER` that hold a value.
         from_maps: whether the rain was estimated from imagery, and not observed or reanalysed.
     """
 
@@ -68,13 +136,13 @@ def read_daily(source: TableLike, form: FormLike = None) -> list[DailySeries]:
     table = read_table(source, {*TIME_WORDS, "start"})
     dates, time_columns = _dates(table, form)
     site_column = named_column(table, form.station_column) or table.find(*STATION_COLUMNS)
-    weather = power.weather_columns(table)
+    weather = weather_columns(table)
     taken = {site_column, *time_columns, *weather.values(), *coordinate_columns(table)}
     rain_column = _rain_column(table, set(filter(None, taken)), form)
     rows = pd.DataFrame(
         {
             RAIN: _millimetres(table, rain_column, form),
-            **{code: power.read_weather(table, code, column) for code, column in weather.items()},
+            **{code: read_weather(table, code, column) for code, column in weather.items()},
         },
         index=pd.DatetimeIndex(dates.astype("M8[ns]"), name="date"),
     )
@@ -194,7 +262,7 @@ def _positions(table: Table) -> pd.DataFrame:
 
 def _location(table: Table) -> tuple[float | None, float | None]:
     if (places := _positions(table).dropna()).empty:
-        return power.stated_location(table) or (None, None)
+        return stated_location(table) or (None, None)
     lat, lon = places.iloc[0].tolist()
     return lat, lon
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import counted
-from rainmap.core.windows import DAY, HOUR, Windows
+from rainmap.core.windows import DAY, Windows
 from rainmap.models.model import Model
 from rainmap.training import history
 from rainmap.training.amounts import with_scaled_amounts
@@ -69,7 +69,7 @@ def gauge_days(samples: Samples, rows: np.ndarray, gauges: Labels) -> GaugeDays:
         starts = pd.DatetimeIndex(samples.start[own])
         day, dates = pd.factorize(day_of(starts, hour, samples.window))
         mm, day_before = (
-            gauges.source.depth_at(Windows(dates + hour * HOUR - back * DAY, DAY), station)[:, 0]
+            gauges.source.depth_at(Windows(dates + hour - back * DAY, DAY), station)[:, 0]
             for back in (0, 1)
         )
         # After a gap only dry readings are trusted, and keeping those alone would dry the model.

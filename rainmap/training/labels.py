@@ -13,7 +13,7 @@ from rainmap.core.grid import Bounds, centres, find_pixels, geographic_bounds
 from rainmap.core.rain import Places, RainSource
 from rainmap.core.regions import Region
 from rainmap.core.text import counted, format_bounds, listed
-from rainmap.core.windows import DAY, HOUR, Windows
+from rainmap.core.windows import DAY, Windows
 from rainmap.imagery.source import SensorInfo
 from rainmap.rain.gauges.record import Gauges
 
@@ -27,7 +27,7 @@ _FEWEST_CELLS = 20
 class Labels:
     source: RainSource
     places: Places
-    day_starts: Mapping[str, int] = field(default_factory=dict)  # UTC hour, for daily gauges
+    day_starts: Mapping[str, pd.Timedelta] = field(default_factory=dict)  # UTC, for daily gauges
 
     @property
     def are_gauges(self) -> bool:
@@ -40,14 +40,14 @@ class Labels:
         for hour in set(self.day_starts.values()):
             daily = np.array([self.day_starts.get(name) == hour for name in self.places.names])
             which, days = pd.factorize(day_of(windows.starts, hour, windows.length))
-            totals = self.source.depth_at(Windows(days + hour * HOUR, DAY), self.places[daily])
+            totals = self.source.depth_at(Windows(days + hour, DAY), self.places[daily])
             wanted[:, daily] |= ~np.isnan(totals[which])
         return mm, wanted
 
 
-def day_of(starts: pd.DatetimeIndex, hour: int, window: pd.Timedelta) -> pd.DatetimeIndex:
+def day_of(starts: pd.DatetimeIndex, hour: pd.Timedelta, window: pd.Timedelta) -> pd.DatetimeIndex:
     """The date of the gauge day, begun at `hour`, that holds the middle of each window."""
-    return (starts + window / 2 - hour * HOUR).floor("D")
+    return (starts + window / 2 - hour).floor("D")
 
 
 def gauge_labels(gauges: Gauges, imagery: SensorInfo, region: Region | None) -> Labels:

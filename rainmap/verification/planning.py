@@ -10,7 +10,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.grid import find_pixels, geographic_bounds, positions
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, format_bounds, listed
-from rainmap.core.windows import DAY, Period, Windows, days_touching, format_duration
+from rainmap.core.windows import DAY, HOUR, Period, Windows, days_touching, format_duration
 from rainmap.rain.daily_grid import DailyGrid
 from rainmap.rain.gauges.record import Gauges
 from rainmap.rain.gridded import GriddedRain
@@ -88,13 +88,13 @@ def _at_gauges(
     gauges: Gauges, stations: Places, areas: list[Area], inputs: Inputs, warnings: list[str]
 ) -> Iterator[Comparison]:
     shared = _shared_period(gauges, inputs)
-    hours = np.array([gauges.daily.get(name, -1) for name in stations.names])
+    hours = np.array([gauges.daily.get(name, -HOUR) / HOUR for name in stations.names])
     other_days = ~np.isin(hours, (-1, inputs.day_start))
     if other_days.any():
         problem = (
             f"The days of {counted(int(other_days.sum()), 'daily gauge')} "
             f"({listed(stations.names[other_days], 3)}) begin at "
-            f"{listed(f'{hour:02}:00' for hour in np.unique(hours[other_days]))} UTC, not "
+            f"{listed(f'{hour:02.0f}:00' for hour in np.unique(hours[other_days]))} UTC, not "
             f"{inputs.day_start:02}:00, so they cannot be scored. Give that hour as --day-start."
         )
         if other_days.all():

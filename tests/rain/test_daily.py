@@ -8,7 +8,7 @@ import pytest
 
 from rainmap.core.errors import RainmapError
 from rainmap.rain.daily import read_daily
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 
 NAN = np.nan
 HEADER = """-BEGIN HEADER-

@@ -13,7 +13,7 @@ from rainmap.products.season.bands import DATE_NAMES, state_labels
 from rainmap.products.season.stations import Stations
 from rainmap.products.season.tree import with_dates
 from rainmap.products.season.withholding import EVENTS
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import write_csv
 
 
 def collect(analysis: Analysis, stations: Stations) -> dict[str, xr.Dataset]:

@@ -214,7 +214,7 @@ def _from_gauges(series: TableLike, form: GaugeForm, day_start: int) -> _DailyRa
     gauges = read_gauges(series, form=form)
     dates = days_touching(gauges.period.padded(DAY)).starts
     names = gauges.stations.names
-    day_starts = pd.to_timedelta([gauges.daily.get(name, day_start) for name in names], "h")
+    day_starts = pd.to_timedelta([gauges.daily.get(name, day_start * HOUR) for name in names])
     mm, valid = np.zeros((2, len(dates), len(names)))
     for number, offset in enumerate(day_starts):
         mm[:, number], valid[:, number] = _seen(gauges, Windows(dates + offset, DAY), number)

@@ -1,4 +1,9 @@
-"""From the stamped values of every file to one clean record of intervals."""
+"""From the stamped values of every file to one clean record of intervals.
+
+A missing row and a longer step look alike. Where it could be either, it is a missing row.
+
+A missing row and a longer step look alike. Where it could be either, it is a missing row.
+"""
 
 import logging
 import re
@@ -7,15 +12,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import counted, listed
-from rainmap.rain.gauges import counters, steps
 from rainmap.rain.gauges.form import GaugeForm, flag
 from rainmap.rain.gauges.layout import Convention
-from rainmap.rain.gauges.readings import REJECTED, Readings, record_mm
+from rainmap.rain.gauges.record import DAY_S, HOUR_S, MINUTE_S, REJECTED, Readings, record_mm
 
 logger = logging.getLogger(__name__)
+
+SNAP_S = 5 * MINUTE_S
+_USUAL_STEPS = np.array([1, 5, 10, 15, 30, *(MINUTE_S * m for m in (1, 2, 5, 10, 15, 20, 30, 60))])
+# Equal gaps in a row that show a step: anywhere, and at either end of the record.
+_STEADY_RUN, _STEADY_RUN_AT_EDGE = 12, 5
+_STEADY_S = 3 * HOUR_S
+_NEIGHBOURS = 25
 
 _EVENT_COUNTER = re.compile(r"TE\d{5}", re.IGNORECASE)  # TAHMO's codes for such stations
 _FEW_CONFLICTS = 10
@@ -27,6 +40,109 @@ _REPORTS = {
     "impossible": "Left out %s above the world's record rainfall, at %s",
     "overlap": "Left out %s overlapping finer ones, at %s",
 }
+
+
+def snap(stamps: np.ndarray) -> np.ndarray:
+    """Move rising stamps to the regular times of their step, if within five minutes of them."""
+    gaps = np.diff(stamps)
+    if not len(gaps):
+        return stamps
+    finest = min(np.percentile(gaps, 10, method="lower"), HOUR_S)  # a stray row is not a step
+    if HOUR_S % finest == 0 and finest >= MINUTE_S and not (stamps % finest).any():
+        return stamps
+    usual = _USUAL_STEPS
+    if HOUR_S % (typical := int(np.median(gaps))) == 0 and (gaps == typical).mean() > 0.5:
+        usual = np.union1d(usual, [typical])
+    grid = usual[np.searchsorted(np.sqrt(usual[:-1] * usual[1:]), _nearby_step(gaps))]
+    regular = (stamps + grid // 2) // grid * grid
+    snapped = np.where((abs(regular - stamps) <= SNAP_S) & ~_on_time(stamps), regular, stamps)
+    while (clash := np.diff(snapped) <= 0).any():  # two readings cannot share a time
+        clash = np.r_[clash, False] | np.r_[False, clash]
+        snapped[clash] = stamps[clash]
+    return snapped
+
+
+def _nearby_step(gaps: np.ndarray) -> np.ndarray:
+    """For each stamp, the mean of the gaps around it that hide no missing row."""
+    gaps = np.r_[gaps[0], gaps]
+    # Below the median, because missing rows only ever lengthen a gap.
+    rough = ndimage.percentile_filter(gaps, 40, _NEIGHBOURS, mode="reflect")
+    neighbours = sliding_window_view(np.pad(gaps, _NEIGHBOURS // 2, "symmetric"), len(gaps))
+    return neighbours.mean(axis=0, where=neighbours < 1.8 * rough)
+
+
+def _on_time(stamps: np.ndarray) -> np.ndarray:
+    """Mark stamps in runs of five regular times. A different step nearby must not move them."""
+    gaps = np.diff(stamps)
+    fits = (HOUR_S % gaps == 0) & (stamps[1:] % gaps == 0)
+    middles = np.r_[False, fits[1:] & (gaps[1:] == gaps[:-1]), False]
+    return ndimage.binary_dilation(ndimage.binary_erosion(middles), iterations=2)
+
+
+def lengths(ends: np.ndarray, network_step: int, *, one_step: bool = False) -> np.ndarray:
+    """The seconds that each reading covers, given the rising stamps that end them.
+
+    `network_step` stands in for a station with too few stamps to show its own. With `one_step`
+    the station is known to keep one step throughout.
+    """
+    gaps = np.diff(ends)
+    if len(gaps) < 2:
+        return np.full(len(ends), min([*gaps, network_step, DAY_S]))
+    firsts = np.flatnonzero(np.diff(gaps, prepend=0))
+    counts, steps = np.diff(firsts, append=len(gaps)), gaps[firsts]
+    if len(firsts) == 1:
+        return np.full(len(ends), min(steps[0], DAY_S))
+    steady = (counts >= _STEADY_RUN) & ((counts * steps >= _STEADY_S) | (steps == steps.min()))
+    steady[[0, -1]] |= counts[[0, -1]] >= _STEADY_RUN_AT_EDGE
+    steady &= DAY_S % steps == 0
+    if one_step and steady.any():
+        steady &= steps == steps[steady].min()
+
+    # Elsewhere take the finest of the gaps nearby and of the steady steps on either side.
+    fallback = DAY_S if steady.any() else min(np.percentile(gaps, 5, method="lower"), DAY_S)
+    shown, passed = np.r_[fallback, steps[steady], fallback], np.cumsum(steady)
+    around = np.repeat(np.minimum(shown[passed], shown[passed + 1]), counts)
+    nearby = ndimage.minimum_filter1d(gaps, _NEIGHBOURS)
+    covered = np.where(np.repeat(steady, counts), gaps, np.minimum(around, nearby))
+    return np.r_[covered[0], covered]
+
+
+def commonest_step(station: np.ndarray, stamps: np.ndarray) -> int:
+    """The commonest gap between sorted stamps, or 0 if no station has two."""
+    gaps = np.diff(stamps)[np.diff(station) == 0]
+    values, counts = np.unique(gaps, return_counts=True)
+    return int(values[counts.argmax()]) if len(gaps) else 0
+
+
+def increments(totals: Readings, *, per_event: bool) -> np.ndarray:
+    """The rise since the reading before, at one station.
+
+    A reset hides the rain that fell before it, so that interval is missing. The exception is
+    a counter of one event's rain, which returns to zero because the rain has stopped.
+    """
+    rise = np.diff(totals.mm, prepend=np.nan).round(6)
+    if per_event:
+        rise[(rise < 0) & (totals.mm == 0)] = 0
+    else:
+        # A total that drops out and comes back has not risen by all of itself.
+        fell = np.flatnonzero(rise[:-1] < 0)
+        rise[fell[totals.mm[fell + 1] >= totals.mm[fell - 1]] + 1] = np.nan
+    return np.where(totals.follows_on() & (rise >= 0), rise, np.nan)
+
+
+def looks_like_counter(own: Readings) -> bool:
+    """Rain falls back as often as it rises. A counter rises, holds its value and seldom falls.
+
+    In a dry spell it only holds, and gives itself away by a sum that no rain could reach.
+    """
+    seen = own[own.mm >= 0]
+    values = seen.mm
+    changes = np.diff(values)[values[:-1] > 0]
+    rises, holds, falls = (changes > 0).sum(), (changes == 0).sum(), (changes < 0).sum()
+    if holds < max(10, 5 * falls, len(changes) / 3):
+        return False
+    impossible = np.median(values) * len(values) > record_mm((seen.end - seen.start).sum())
+    return bool(impossible or rises >= max(3, 2 * falls))
 
 
 class Cleaner:
@@ -80,10 +196,10 @@ class Cleaner:
 
     def _intervals(self, rows: Readings, convention: Convention) -> Readings:
         if convention.stamp in ("start", "end"):
-            stamps = np.concatenate([steps.snap(own.end) for own in rows.by_station()])
+            stamps = np.concatenate([snap(own.end) for own in rows.by_station()])
             self._changed["snapped"].append(rows.station[stamps != rows.end])
             rows = replace(rows, start=stamps, end=stamps)
-            usual = steps.commonest_step(rows.station, stamps)
+            usual = commonest_step(rows.station, stamps)
             rows = Readings.join(
                 [_with_lengths(own, convention, usual) for own in rows.by_station()]
             )
@@ -101,8 +217,8 @@ class Cleaner:
         name, counter = self._names[own.station[0]], self._form.counter
         per_event = bool(_EVENT_COUNTER.fullmatch(name))
         if counter or (counter is None and per_event):
-            return counters.increments(own, per_event=per_event)
-        if counter is None and counters.looks_like_counter(own):
+            return increments(own, per_event=per_event)
+        if counter is None and looks_like_counter(own):
             raise RainmapError(
                 f"{self._source}: the values of {name} behave like a running total. Add "
                 f"{flag('counter')} if they are one, or --gauge-no-counter if they are not."
@@ -122,8 +238,6 @@ class Cleaner:
 
 def _with_lengths(own: Readings, convention: Convention, usual: int) -> Readings:
     if convention.stamp == "end":
-        return replace(
-            own, start=own.end - steps.lengths(own.end, usual, one_step=convention.tahmo)
-        )
+        return replace(own, start=own.end - lengths(own.end, usual, one_step=convention.tahmo))
     # Read backwards in time, a start is an end.
-    return replace(own, end=own.start + steps.lengths(-own.start[::-1], usual)[::-1])
+    return replace(own, end=own.start + lengths(-own.start[::-1], usual)[::-1])

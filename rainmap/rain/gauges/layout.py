@@ -11,22 +11,25 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
-from rainmap.rain.gauges import clock, values
+from rainmap.rain.gauges import values
 from rainmap.rain.gauges.form import UNITS, GaugeForm, flag
-from rainmap.rain.gauges.readings import REJECTED, Readings, station_key
+from rainmap.rain.gauges.record import DAY_S, HOUR_S, REJECTED, Readings, station_key
 from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns, places_in
 from rainmap.rain.tables.dates import (
     AmbiguousDatesError,
     TimeColumns,
     Times,
     find_times,
+    parse_offset,
     parse_times,
     stated_offset,
 )
-from rainmap.rain.tables.numbers import parse_numbers
-from rainmap.rain.tables.table import Table, key, words
+from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
 logger = logging.getLogger(__name__)
+
+ZONE_COLUMNS = ("timezone", "time_zone", "tz", "utc_offset")
+_ZONE_IN_TITLE = re.compile(r"\b(times|stamps|zone|timezone)\b\D*\b(utc|gmt) ?[-+] ?0?[1-9]", re.I)
 
 _DAYS_COLUMNS = ("days", "ndays", "n_days", "period_days", "days_accumulated", "accumulated_days")
 _OTHER_COLUMNS = ("simulated", "sensor", "variable", "element", "elevation", "altitude")
@@ -40,6 +43,59 @@ _QUESTIONS = {
     "dated": "whether a daily total has the date on which its 24 hours start, or the date of "
     "the reading that ends them ({} start or end)",
 }
+
+
+def all_have_a_clock(table: Table, found: TimeColumns, form: GaugeForm) -> bool:
+    """A midnight that is written out is a time, unless the options speak of daily readings."""
+    if form.reading_hour is not None or form.dated:
+        return False
+    return bool(table.test(found.columns[0], lambda text: ":" in text).all())
+
+
+def manual_rows(station: np.ndarray, times: Times, form: GaugeForm) -> np.ndarray:
+    """Mark the rows of stations whose stamps are dates, and so do not say when the day ends."""
+    seconds = times.stamps.astype(np.int64)
+    timed = (seconds % DAY_S != 0) | times.in_utc
+    if not timed.any():
+        return ~timed
+    is_manual = (np.bincount(station, timed) == 0) & (np.bincount(station) > 1)
+    if form.reading_hour is not None:  # observers may note when they got to the gauge
+        rows = pd.DataFrame({"station": station, "second": seconds}).drop_duplicates()
+        days = (rows["second"] // DAY_S).groupby(rows["station"]).agg(["size", "nunique"])
+        once_a_day = days.index[(days["size"] == days["nunique"]) & (days["size"] > 1)]
+        is_manual[once_a_day] |= np.bincount(station, times.in_utc)[once_a_day] == 0
+    return is_manual[station]
+
+
+def manual_days(
+    stamps: np.ndarray, zone: dt.tzinfo | None, form: GaugeForm
+) -> tuple[np.ndarray, np.ndarray]:
+    day = np.timedelta64(DAY_S, "s")
+    read = stamps.astype("M8[D]") + np.timedelta64(round((form.reading_hour or 0) * HOUR_S), "s")
+    read += day * (form.dated == "start")
+    local = np.zeros(len(read), bool)
+    return to_utc(Times(read - day, local), zone), to_utc(Times(read, local), zone)
+
+
+def to_utc(times: Times, zone: dt.tzinfo | None) -> np.ndarray:
+    local = pd.DatetimeIndex(times.stamps).tz_localize(zone or dt.UTC, "NaT", "NaT")
+    return np.where(times.in_utc, times.stamps, local.tz_convert(None).to_numpy())
+
+
+def zone_of(table: Table, stated: dt.timedelta | None, form: GaugeForm) -> dt.tzinfo | None:
+    if stated is None:
+        return form.tzinfo
+    if form.tzinfo not in (None, zone := dt.timezone(stated)):
+        logger.warning("%s: stamps are in %s, as it says, not %s", table.source, zone, form.zone)
+    return zone
+
+
+def mentions_another_zone(table: Table) -> bool:
+    """A title or a column may speak of the stamps, or only of where the station is."""
+    column = table.find(*ZONE_COLUMNS)
+    zones = table.distinct(column)[1] if column else ()
+    in_column = any(text and parse_offset(text) != dt.timedelta(0) for text in zones)
+    return in_column or any(map(_ZONE_IN_TITLE.search, table.preamble))
 
 
 @dataclass(frozen=True)
@@ -74,17 +130,17 @@ def read_sheet(table: Table, form: GaugeForm, *, tahmo: bool = False) -> Sheet |
     station_column = named_column(table, form.station_column) or _station_column(table, found.times)
     days_column = table.find(*_DAYS_COLUMNS)
     taken = {station_column, days_column, *found.columns, *coordinate_columns(table)}
-    taken.update(map(table.find, (*_OTHER_COLUMNS, *clock.ZONE_COLUMNS, *values.UNITS_COLUMNS)))
+    taken.update(map(table.find, (*_OTHER_COLUMNS, *ZONE_COLUMNS, *values.UNITS_COLUMNS)))
     columns = values.rain_columns(table, set(filter(None, taken)), form, long=bool(station_column))
     names, stations = _stations(table, station_column, columns, form)
     is_plain = tahmo or {table.keys[c] for c in (found.columns[0], *columns)} == {"time", "rain_mm"}
 
-    is_manual = clock.manual_rows(stations[0], found.times, form)
-    if ends or (is_plain and is_manual.any() and clock.all_have_a_clock(table, found, form)):
+    is_manual = manual_rows(stations[0], found.times, form)
+    if ends or (is_plain and is_manual.any() and all_have_a_clock(table, found, form)):
         is_manual[:] = False
     units = [_units(table, column, form, tahmo) for column in columns]
-    zone = clock.zone_of(table, found.offset, form)
-    if is_plain and not zone and not clock.mentions_another_zone(table):
+    zone = zone_of(table, found.offset, form)
+    if is_plain and not zone and not mentions_another_zone(table):
         zone = dt.UTC
     stamp = "end" if tahmo or form.counter else form.stamp or ("end" if is_plain else None)
     _ask_for(
@@ -102,12 +158,10 @@ def read_sheet(table: Table, form: GaugeForm, *, tahmo: bool = False) -> Sheet |
             "%s: stamps are taken as starts, though the plain form has ends", table.source
         )
 
-    start = clock.to_utc(found.times, zone)
-    end = clock.to_utc(ends, zone) if ends else start.copy()
+    start = to_utc(found.times, zone)
+    end = to_utc(ends, zone) if ends else start.copy()
     if is_manual.any():
-        start[is_manual], end[is_manual] = clock.manual_days(
-            found.times.stamps[is_manual], zone, form
-        )
+        start[is_manual], end[is_manual] = manual_days(found.times.stamps[is_manual], zone, form)
     if ends:
         table.refuse(found.columns[1], end <= start, "which is not after the start. Correct it.")
     usable = ~(np.isnat(start) | np.isnat(end))

@@ -1,5 +1,6 @@
 """Reading a gauge network from files or a frame."""
 
+import json
 import logging
 import re
 from collections import Counter, defaultdict
@@ -19,18 +20,60 @@ from rainmap.rain.gauges import stations as station_lists
 from rainmap.rain.gauges.form import FormLike, GaugeForm, flag
 from rainmap.rain.gauges.intervals import Cleaner
 from rainmap.rain.gauges.layout import Convention, Sheet, read_sheet
-from rainmap.rain.gauges.readings import DAY_S, HOUR_S, Readings, station_key
-from rainmap.rain.gauges.record import Gauges
-from rainmap.rain.gauges.summary import unbroken_runs, whole_windows
-from rainmap.rain.gauges.tahmo import read_reply
+from rainmap.rain.gauges.record import (
+    DAY_S,
+    HOUR_S,
+    Gauges,
+    Readings,
+    station_key,
+    unbroken_runs,
+    whole_windows,
+)
 from rainmap.rain.tables.dates import TIME_WORDS
-from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike, read_tables
+from rainmap.rain.tables.reader import (
+    TABLE_SUFFIXES,
+    TableLike,
+    check_size,
+    read_tables,
+    table_from_frame,
+)
 from rainmap.rain.tables.table import Table, key
 
 logger = logging.getLogger(__name__)
 
+MOST_BYTES = 5 * 10**8  # a year of one station, the most that the API gives, is 30 MB
+
 GAUGE_SUFFIXES = (*TABLE_SUFFIXES, ".json")
 _NOT_DATA = re.compile(r"~\$|readme|licen[cs]e", re.IGNORECASE)  # ~$ is Excel's lock file
+
+
+def read_reply(path: Path) -> list[Table]:
+    """The reply's rows as a table, or no table for a period without data."""
+    try:
+        check_size(path, path.stat().st_size, MOST_BYTES)
+        results = json.loads(path.read_bytes())["results"]
+        if any("error" in result for result in results):
+            raise ValueError("it reports an error")
+        frames = [
+            pd.DataFrame(series["values"], columns=series["columns"]).assign(
+                **series.get("tags", {})
+            )
+            for result in results
+            for series in result.get("series", ())
+        ]
+        if not any(map(len, frames)):
+            return []
+        rows = pd.concat(frames, ignore_index=True)
+        rows = rows.assign(value=rows["value"].where(rows["quality"].notna()))  # sensor failure
+    except KeyError as error:
+        raise UnreadableFileError(
+            path, f"is not a TAHMO API reply: it has no {error}. Download it again."
+        ) from error
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UnreadableFileError(
+            path, f"is not a whole TAHMO API reply ({error}). Download it again."
+        ) from error
+    return [Table(str(path), table_from_frame(rows).cells, path.stem)]
 
 
 def read_gauges(
@@ -176,7 +219,7 @@ def _locate(names: list[str], found: _Found, stations: TableLike | None, source:
 
 def _check_labelled(readings: Readings, window: pd.Timedelta, source: str) -> None:
     seen = readings[~np.isnan(readings.mm)]
-    if len(whole_windows(seen, int(window.total_seconds()))):
+    if seen.is_daily.any() or len(whole_windows(seen, int(window.total_seconds()))):
         return
     runs = unbroken_runs(seen[seen.start % HOUR_S == 0])
     if (runs.end - runs.start >= DAY_S).any():

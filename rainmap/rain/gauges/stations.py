@@ -10,10 +10,9 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
-from rainmap.rain.gauges.readings import station_key
-from rainmap.rain.tables.numbers import parse_degrees
+from rainmap.rain.gauges.record import station_key
 from rainmap.rain.tables.reader import TableLike, read_table, table_from_frame
-from rainmap.rain.tables.table import Table, words
+from rainmap.rain.tables.table import Table, parse_degrees, words
 
 logger = logging.getLogger(__name__)
 

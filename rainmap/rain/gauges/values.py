@@ -8,9 +8,8 @@ import numpy as np
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.rain.gauges.form import GaugeForm, flag
-from rainmap.rain.gauges.readings import REJECTED
-from rainmap.rain.tables.numbers import parse_numbers
-from rainmap.rain.tables.table import Table, key, words
+from rainmap.rain.gauges.record import REJECTED
+from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
 RAIN_WORDS = {
     *("rain", "rainfall", "precip", "precipitation", "precipitations", "prcp", "prec", "pr"),

@@ -10,8 +10,7 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.core.windows import Period
-from rainmap.rain.tables.numbers import parse_numbers
-from rainmap.rain.tables.table import Table, words
+from rainmap.rain.tables.table import Table, parse_numbers, words
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 NO_TIME = np.datetime64("NaT", "s")
@@ -32,6 +31,17 @@ _BEFORE_CLOCK = re.compile(rf"{_COMPACT}(?=$|[t ]|\d\d)|{_SPELLED}(?=$|[t ,_])")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][012]\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
 _SERIAL = r"[1-7]\d{4}(?:[.,]\d+)?"
 _OFFSET = re.compile(r"(?:z|utc|gmt)? ?(?:([-+]) ?(\d\d?)(?::?([0-5]\d))?)?")
+
+_STAMP_WORDS = {"time", "timestamp", "datetime", "date", "heure", "fecha", "hora"}
+_YEAR = ("year", "yr", "yyyy", "annee")
+_MONTH = ("month", "mont", "mon", "mo", "mois")
+_DAY = ("day", "dayn", "dy", "dd", "jour")
+_DAY_OF_YEAR = ("doy", "day_of_year")
+_HOUR = ("hour", "hr", "hh")
+_MINUTE = ("minute", "minu", "min")
+_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[-+] ?[\d:.]+)?")
+
+TIME_WORDS = frozenset({*_STAMP_WORDS, *_YEAR, *_DAY})  # for `read_table`
 
 
 class AmbiguousDatesError(RainmapError):
@@ -204,18 +214,6 @@ def _choose(
                 f"read as {first} or as {other}."
             )
     return readings[first]
-
-
-_STAMP_WORDS = {"time", "timestamp", "datetime", "date", "heure", "fecha", "hora"}
-_YEAR = ("year", "yr", "yyyy", "annee")
-_MONTH = ("month", "mont", "mon", "mo", "mois")
-_DAY = ("day", "dayn", "dy", "dd", "jour")
-_DAY_OF_YEAR = ("doy", "day_of_year")
-_HOUR = ("hour", "hr", "hh")
-_MINUTE = ("minute", "minu", "min")
-_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[-+] ?[\d:.]+)?")
-
-TIME_WORDS = frozenset({*_STAMP_WORDS, *_YEAR, *_DAY})  # for `read_table`
 
 
 @dataclass(frozen=True, eq=False)

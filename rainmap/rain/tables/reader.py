@@ -24,6 +24,17 @@ _DATE = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|\d[- ][A-Za-z]{3}[- ]\d")
 _NUMBER = re.compile(r"[-+]?[.,]?\d")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 
+TableLike: TypeAlias = PathLike | pd.DataFrame
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *WORKBOOK_SUFFIXES)
+MOST_BYTES = 2 * 10**9
+MOST_COLUMNS = 20_000
+_HEADER_WITHIN_LINES = 200
+_SEPARATORS = "\t;|,"  # the comma is last, because it may be the decimal mark
+_TOTALS = {"total", "totals", "grand_total", "sum"}
+_WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
+
 
 def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
     """The number of the fullest row that has one of the words, and no date or decimal number.
@@ -68,18 +79,6 @@ def _is_measured(cell: str) -> bool:
     """A whole number can head a column, as a station's code. A date or a fraction cannot."""
     digits = len(cell) - len(cell.lstrip("0123456789"))
     return bool(_FRACTION.fullmatch(cell) or _DATE.match(cell, max(digits - 1, 0)))
-
-
-TableLike: TypeAlias = PathLike | pd.DataFrame
-
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *WORKBOOK_SUFFIXES)
-MOST_BYTES = 2 * 10**9
-MOST_COLUMNS = 20_000
-_HEADER_WITHIN_LINES = 200
-_SEPARATORS = "\t;|,"  # the comma is last, because it may be the decimal mark
-_TOTALS = {"total", "totals", "grand_total", "sum"}
-_WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
 
 
 def read_table(source: TableLike, header_words: Collection[str] = ()) -> Table:

@@ -4,7 +4,7 @@ import pytest
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import is_rain
-from rainmap.core.windows import DAY, Windows
+from rainmap.core.windows import DAY, HOUR, Windows
 from rainmap.rain.gauges.reader import read_gauges
 from tests.support.gauge_files import plain, rows, save, totals
 
@@ -137,7 +137,11 @@ def test_daily_gauges_need_their_hour_and_date_convention(tmp_path):
 )
 def test_the_hours_that_a_daily_total_covers(tmp_path, form, hour, expected):
     gauges = read_gauges(daily_file(tmp_path, [1, 2]), form=form)
-    assert (daily_totals(gauges, hour), gauges.daily, totals(gauges)) == (expected, {"A": hour}, {})
+    assert (daily_totals(gauges, hour), gauges.daily, totals(gauges)) == (
+        expected,
+        {"A": hour * HOUR},
+        {},
+    )
 
 
 def test_a_midnight_that_is_written_out_ends_a_day_of_the_plain_form(tmp_path):
@@ -172,7 +176,7 @@ def test_daily_and_hourly_gauges_together(tmp_path):
     daily_file(tmp_path, [1, 2])
     plain(tmp_path, rows([1, 1, 1], station="B"), name="automatic.csv")
     gauges = read_gauges(tmp_path, form=DAILY)
-    assert (gauges.daily, totals(gauges, 1)) == ({"A": 9}, {"12 00": 3})
+    assert (gauges.daily, totals(gauges, 1)) == ({"A": 9 * HOUR}, {"12 00": 3})
 
 
 def test_the_station_table(tmp_path):

@@ -7,9 +7,8 @@ import pytest
 
 from rainmap.core.errors import UnreadableFileError
 from rainmap.rain.tables import reader
-from rainmap.rain.tables.numbers import parse_numbers
 from rainmap.rain.tables.reader import read_table
-from rainmap.rain.tables.writer import write_csv
+from rainmap.rain.tables.table import parse_numbers, write_csv
 from tests.support.gauge_files import save
 
 
