@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import UnreadableFileError
 from rainmap.core.windows import Period
+from rainmap.imagery.screening import reconcile
 from rainmap.imagery.source import (
-    PLAUSIBLE_KELVIN,
     ImageFile,
     Reading,
     SensorInfo,
@@ -26,7 +27,7 @@ Copy = tuple[ImageFile, dt.datetime]  # a file, and its own time for the image
 
 @dataclass(frozen=True, eq=False)
 class Archive:
-    """A slot may have several copies. The first is used, and the others fill its holes."""
+    """A slot may have several copies. They are reconciled, whatever their order."""
 
     description: SensorInfo
     interval: pd.Timedelta
@@ -69,26 +70,38 @@ class Archive:
         return replace(self, copies=copies, unreadable=[], passed_over=[])
 
     def read(self, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> Reading:
+        """Values are as the files have them, however implausible: `screening` judges them."""
         reading = Reading(no_images(slots, channels, box))
         waiting = {index: self.copies[s] for index, s in enumerate(slots) if s in self.copies}
-        first_copies = True
+        versions: dict[int, list[np.ndarray]] = defaultdict(list)
         while waiting:
             for file, times in _by_file({index: copies[0] for index, copies in waiting.items()}):
                 for index, image in _read_file(file, times, channels, box):
                     if isinstance(image, UnreadableFileError):
                         reading.unreadable.setdefault(slots[index], []).append(str(image))
-                        continue
-                    usable = (image > PLAUSIBLE_KELVIN[0]) & (image < PLAUSIBLE_KELVIN[1])
-                    if not first_copies:
-                        usable &= np.isnan(reading.kelvin[index])
-                    np.copyto(reading.kelvin[index], image, where=usable)
-            first_copies = False
-            waiting = {
-                index: copies[1:]
-                for index, copies in waiting.items()
-                if len(copies) > 1 and np.isnan(reading.kelvin[index]).any()
-            }
+                    elif len(self.copies[slots[index]]) == 1:
+                        reading.kelvin[index] = image
+                    else:
+                        versions[index].append(image)
+                        if not np.isnan(image).any():
+                            first, *others = waiting[index]
+                            others = [one for one in others if not _twins(first, one, channels)]
+                            waiting[index] = [first, *others]
+            waiting = {index: copies[1:] for index, copies in waiting.items() if len(copies) > 1}
+        for index, images in versions.items():
+            reading.kelvin[index], note = reconcile(images, channels)
+            if note:
+                reading.disputed[slots[index]] = note
         return reading
+
+
+def _twins(one: Copy, other: Copy, channels: Sequence[str]) -> bool:
+    """Whether they are a file and its copy or cube. Size and time alone can match by chance."""
+    names = {PurePath(file.path).name.lower() for file, _ in (one, other)}
+    return (len(names) == 1 or any(name.endswith(".zarr") for name in names)) and all(
+        one[0].fingerprint(one[1], channel) == other[0].fingerprint(other[1], channel)
+        for channel in channels
+    )
 
 
 def _read_file(

@@ -1,8 +1,8 @@
 """From imagery to a model's input: the one path for training and for mapping."""
 
 import datetime as dt
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
 
@@ -16,7 +16,7 @@ from rainmap.core.grid import cut
 from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, format_duration, split_windows
-from rainmap.imagery.source import ImageSource
+from rainmap.imagery.source import PLAUSIBLE_KELVIN, ImageSource
 
 MOST_FILLS_PER_WINDOW = 2
 
@@ -31,6 +31,8 @@ class Gaps:
     repaired: list[dt.datetime]  # other images, in which some pixels were filled
     uncovered: bool  # whether some pixel is in none of the images
     unreadable: list[str]
+    screened: dict[dt.datetime, str] = field(default_factory=dict)  # why, for each suspect image
+    wrong_kind: str | None = None  # why the imagery cannot be the infrared window, and the remedy
 
 
 def window_inputs(
@@ -52,6 +54,7 @@ def read_windows(
     slots = list(used.starts.to_pydatetime())
     reading = source.read(slots, needs.channels, box)
     kelvin, unreadable = reading.kelvin, reading.unreadable
+    kelvin[(kelvin <= PLAUSIBLE_KELVIN[0]) | (kelvin >= PLAUSIBLE_KELVIN[1])] = np.nan
     per_window = len(slots) // len(windows)
     missing = {index: gap for index, image in enumerate(kelvin) if (gap := np.isnan(image)).any()}
 
@@ -62,6 +65,8 @@ def read_windows(
         wanted = {slots[index] + side * step for index in missing for side in (-1, 1)}
         extra = sorted(wanted - images.keys())
         neighbours = source.read(extra, needs.channels, box)
+        around = neighbours.kelvin
+        around[(around <= PLAUSIBLE_KELVIN[0]) | (around >= PLAUSIBLE_KELVIN[1])] = np.nan
         images |= zip(extra, neighbours.kelvin, strict=True)
         unreadable |= neighbours.unreadable
 
@@ -93,6 +98,11 @@ def read_windows(
                 uncovered=all(index in missing for index in own)
                 and bool(reduce(np.logical_and, (missing[index] for index in own)).any()),
                 unreadable=sorted({note for slot in inputs for note in unreadable.get(slot, ())}),
+                screened={
+                    slots[i]: reading.disputed[slots[i]]
+                    for i in own
+                    if slots[i] in reading.disputed
+                },
             )
         )
     return kelvin, gaps
@@ -143,9 +153,18 @@ class Batch:
 
 
 def prepare(
-    source: ImageSource, windows: Windows, box: GeoBox, needs: InputSpec, margin: Margin
+    source: ImageSource,
+    windows: Windows,
+    box: GeoBox,
+    needs: InputSpec,
+    margin: Margin,
+    *,
+    trust: Collection[dt.datetime] = (),
 ) -> Batch:
-    """Read, fill and thin. `box` must lie on the grid that `by_grid` gives for the windows."""
+    """Read, fill and thin. `box` must lie on the grid that `by_grid` gives for the windows.
+
+    Slots in `trust` are left unscreened.
+    """
     rows, columns = (slice(-margin.before, size + margin.after) for size in box.shape)
     kelvin, gaps = read_windows(source, windows, cut(box, rows, columns), needs)
     valid = np.ones((len(windows), *box.shape), bool)

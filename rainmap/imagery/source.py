@@ -99,6 +99,7 @@ class ScanResult:
 class Reading:
     kelvin: np.ndarray  # (slot, channel, y, x), NaN where missing
     unreadable: dict[dt.datetime, list[str]] = field(default_factory=dict)
+    disputed: dict[dt.datetime, str] = field(default_factory=dict)  # how a slot's files differ
 
 
 class ImageSource(Protocol):

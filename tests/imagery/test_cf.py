@@ -110,14 +110,6 @@ def test_one_image_to_a_file_in_folders(tmp_path):
     assert len(read_all(tmp_path / "day*" / "[345].NC")) == 3
 
 
-@pytest.mark.parametrize("fill", [np.nan, -9999, 0, 65535, 9.96921e36])
-def test_a_fill_is_missing_even_if_undeclared(tmp_path, fill):
-    values, expected = KELVIN.copy(), KELVIN.copy()
-    values[0], values[1, 3], expected[0], expected[1, 3] = fill, fill, np.nan, np.nan
-    path = saved(described(CLEAN, "Tb", values, units="K"), tmp_path / "a.nc")
-    assert np.array_equal(read_all(path), expected, equal_nan=True)
-
-
 @pytest.mark.parametrize(
     ("dataset", "ends"),
     [

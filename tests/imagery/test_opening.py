@@ -41,7 +41,7 @@ def test_forms_mix_and_other_files_are_passed_over(tmp_path):
 
 
 def test_duplicates_count_once_and_fill_each_others_holes(tmp_path):
-    other = random_counts(1)
+    other = COUNTS.copy()
     write_native(tmp_path / "a", NOON, COUNTS, flags={1368: CORRUPT})
     write_native(tmp_path / "b", NOON, other)
     assert slots_of(open_imagery([tmp_path, tmp_path / "a"])) == [NOON]

@@ -64,6 +64,12 @@ def test_the_limit_is_for_each_pixel():
     assert (len(result.gaps[0].repaired), result.gaps[0].absent) == (5, [])
 
 
+@pytest.mark.parametrize("fill", [-9999, 0, 65535, 9.96921e36, np.inf])
+def test_a_fill_is_missing_even_if_undeclared(fill):
+    images = holed([3, 7], slice(5, 9))
+    assert np.array_equal(prepared(images.fillna(fill)).kelvin, prepared(images).kelvin)
+
+
 def test_interpolation_can_be_forbidden():
     assert not prepared(without(5), replace(EVERY_IMAGE, interpolate=False)).valid.any()
 
