@@ -8,6 +8,7 @@ from rainmap.core.regions import RegionLike
 from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
 from rainmap.models.model import Model, ModelLike, load_model
+from rainmap.rain.gauges.reader import GaugesLike
 from rainmap.rain.tables.reader import TableLike
 from rainmap.training.assessment import verdict
 from rainmap.training.config import ConfigLike, TrainingConfig, load_config
@@ -27,7 +28,7 @@ def train(
     imagery: Imagery,
     output: PathLike | None = None,
     *,
-    gauges: Paths | pd.DataFrame | None = None,
+    gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: Mapping[str, Any] | None = None,
     imerg: Paths | None = None,

@@ -2,14 +2,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from rainmap.api._train import Trained, choose_settings, finish
 from rainmap.core.files import PathLike, Paths, refuse_to_replace, sole_writer, write_whole
 from rainmap.core.regions import RegionLike
 from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
 from rainmap.models.model import ModelLike
+from rainmap.rain.gauges.reader import GaugesLike
 from rainmap.rain.tables.reader import TableLike
 from rainmap.rain.tables.table import write_csv
 from rainmap.report.figures import to_png
@@ -23,7 +22,7 @@ def tune(
     imagery: Imagery,
     output: PathLike,
     *,
-    gauges: Paths | pd.DataFrame | None = None,
+    gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: Mapping[str, Any] | None = None,
     imerg: Paths | None = None,

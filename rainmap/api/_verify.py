@@ -7,7 +7,7 @@ import pandas as pd
 from rainmap.core.errors import UsageError
 from rainmap.core.files import PathLike, Paths, as_paths
 from rainmap.rain.gauges.form import FormLike
-from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.gauges.reader import GaugesLike, read_gauges
 from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.persiann import open_persiann
@@ -29,7 +29,7 @@ def verify(
     *,
     imerg: Paths | None = None,
     persiann: Paths | None = None,
-    gauges: Paths | pd.DataFrame | None = None,
+    gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: FormLike = None,
     reference: Mapping[str, Paths] | None = None,

@@ -12,7 +12,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, format_duration
 from rainmap.rain.gauges import values
-from rainmap.rain.gauges.form import UNITS, FormLike, GaugeForm, flag
+from rainmap.rain.gauges.form import UNITS, FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.layout import is_simulated, named_column
 from rainmap.rain.gauges.record import station_key
 from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns
@@ -45,25 +45,29 @@ _LEAST_VALID_FRACTION = 0.9  # of a polygon; the pixels along its edge seldom co
 
 
 @dataclass(frozen=True)
-class Variable:
+class WeatherVariable:
     kind: str  # humidity, temperature, pressure or wind
     description: str
     other_names: tuple[str, ...] = ()  # in tables that are not POWER's
 
 
 WEATHER = {
-    "RH2M": Variable("humidity", "relative humidity", ("humidity", "relative_humidity", "rh")),
-    "QV2M": Variable("humidity", "specific humidity", ("specific_humidity",)),
-    "T2MDEW": Variable("humidity", "dew point", ("dew_point", "dewpoint")),
-    "T2M": Variable("temperature", "mean temperature", ("temperature", "temp", "tmean", "tavg")),
-    "T2M_MAX": Variable("temperature", "maximum temperature", ("tmax", "max_temperature")),
-    "T2M_MIN": Variable("temperature", "minimum temperature", ("tmin", "min_temperature")),
-    "PS": Variable("pressure", "surface pressure", ("pressure", "surface_pressure")),
-    "WS2M": Variable("wind", "wind speed", ("wind", "wind_speed", "windspeed")),
-    "WS2M_MAX": Variable("wind", "maximum wind speed", ("max_wind_speed",)),
-    "WS10M": Variable("wind", "wind speed at 10 m"),
-    "WD2M": Variable("wind", "wind direction", ("wind_direction",)),
-    "WD10M": Variable("wind", "wind direction at 10 m"),
+    "RH2M": WeatherVariable(
+        "humidity", "relative humidity", ("humidity", "relative_humidity", "rh")
+    ),
+    "QV2M": WeatherVariable("humidity", "specific humidity", ("specific_humidity",)),
+    "T2MDEW": WeatherVariable("humidity", "dew point", ("dew_point", "dewpoint")),
+    "T2M": WeatherVariable(
+        "temperature", "mean temperature", ("temperature", "temp", "tmean", "tavg")
+    ),
+    "T2M_MAX": WeatherVariable("temperature", "maximum temperature", ("tmax", "max_temperature")),
+    "T2M_MIN": WeatherVariable("temperature", "minimum temperature", ("tmin", "min_temperature")),
+    "PS": WeatherVariable("pressure", "surface pressure", ("pressure", "surface_pressure")),
+    "WS2M": WeatherVariable("wind", "wind speed", ("wind", "wind_speed", "windspeed")),
+    "WS2M_MAX": WeatherVariable("wind", "maximum wind speed", ("max_wind_speed",)),
+    "WS10M": WeatherVariable("wind", "wind speed at 10 m"),
+    "WD2M": WeatherVariable("wind", "wind direction", ("wind_direction",)),
+    "WD10M": WeatherVariable("wind", "wind direction at 10 m"),
 }
 
 
@@ -160,10 +164,10 @@ def read_daily(source: TableLike, form: FormLike = None) -> list[DailySeries]:
             )
         )
     if all(one.rain.isna().all() for one in series):
-        mapped = f" and a valid_fraction of {_LEAST_VALID_FRACTION} or more" * series[0].from_maps
-        raise table.error(
-            f"has no value under {rain_column!r}. Give a table with rain amounts{mapped}."
-        )
+        needed = "rain amounts"
+        if series[0].from_maps:
+            needed += f" and a valid_fraction of {_LEAST_VALID_FRACTION} or more"
+        raise table.error(f"has no value under {rain_column!r}. Give a table with {needed}.")
     return series
 
 
@@ -179,7 +183,7 @@ def _dates(table: Table, form: GaugeForm) -> tuple[np.ndarray, tuple[str, ...]]:
                 steps = np.abs(np.diff(dates[dates != np.roll(dates, 1)]).astype(int))
                 if len(steps) > 12 and np.mean(steps == 1) > 0.95:
                     return dates, columns
-        raise RainmapError(f"{error} Say which with {flag('date_order')}.") from error
+        raise RainmapError(f"{error} Say which with {form_option('date_order')}.") from error
 
 
 def _dates_in_order(

@@ -3,8 +3,6 @@
 import logging
 from dataclasses import dataclass
 
-import pandas as pd
-
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import Paths
 from rainmap.core.regions import parse_region
@@ -13,7 +11,7 @@ from rainmap.core.windows import Period, Windows, parse_window
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.models.devices import resolve_device
 from rainmap.models.model import Model
-from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.gauges.reader import GaugesLike, read_gauges
 from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.tables.reader import TableLike
@@ -34,7 +32,7 @@ _DISTORTIONS, _DISTORTIONS_IN_A_LONG_RECORD, _LONG_RECORD_WINDOWS = 3, 1, 240
 @dataclass(frozen=True)
 class Inputs:
     imagery: Imagery
-    gauges: Paths | pd.DataFrame | None = None
+    gauges: GaugesLike | None = None
     stations: TableLike | None = None
     imerg: Paths | None = None
 

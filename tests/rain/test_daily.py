@@ -138,7 +138,7 @@ def test_a_repeated_row_counts_once(read):
         ("start,end,rain_fraction\n2020-01-01,2020-01-02,0.5\n", "no amounts"),
         ("YEAR,DOY,T2M,GWETTOP\n2020,1,20,0.3\n", "no column named as rain"),
         ("PARAMETER,YEAR,JAN,FEB\nPRECTOTCORR,2020,1,2\n", "has no date"),
-        ("date,rain\n01/02/2020,4\n01/03/2020,5\n", "--gauge-date-order"),
+        ("date,rain\n01/02/2020,4\n01/03/2020,5\n", "gauge_form=..date_order"),
         ("date,rain\n2020-01-01,-999\n", "has no value under 'rain'"),
         ("day,rain,lat,lon\n2020-01-01,1,9,1\n2020-01-01,1,8,1\n2020-01-02,1,,\n", "has no site"),
         ("date,rain,T2M,temp\n2020-01-01,1,20,21\n", "both 'T2M' and 'temp'"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from rainmap.core.errors import UsageError
+from rainmap.core.text import option
 
 # Millimetres in one unit, and for a rate the seconds that it is counted over.
 UNITS: dict[str, tuple[float, int | None]] = {
@@ -27,9 +28,15 @@ CHOICES = {
 }
 
 
-def flag(option: str) -> str:
+def flag(field: str) -> str:
     """The command-line name of one of the form's fields."""
-    return "--gauge-" + option.replace("_", "-")
+    return "--gauge-" + field.replace("_", "-")
+
+
+def form_option(field: str, value: object = None) -> str:
+    """One of the form's fields, as its user types it."""
+    spelled = option(f"gauge_form.{field}", value)
+    return "--gauge-no-counter" if spelled == "--gauge-counter False" else spelled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +63,8 @@ class GaugeForm:
             try:
                 object.__setattr__(self, field.name, _checked(field.name, value))
             except (ValueError, TypeError) as error:
-                raise UsageError(f"Cannot use {value!r} for {flag(field.name)}: {error}.") from None
+                name = form_option(field.name)
+                raise UsageError(f"Cannot use {value!r} for {name}: {error}.") from None
 
     @classmethod
     def of(cls, form: "FormLike") -> Self:
@@ -76,23 +84,23 @@ class GaugeForm:
 FormLike = GaugeForm | Mapping[str, Any] | None
 
 
-def _checked(option: str, value: Any) -> Any:
-    if option in ("column", "good_flag", "sensor", "fill"):
+def _checked(field: str, value: Any) -> Any:
+    if field in ("column", "good_flag", "sensor", "fill"):
         values = [value] if isinstance(value, str | int | float) else value or ()
-        return tuple(map(float if option == "fill" else str, values))
+        return tuple(map(float if field == "fill" else str, values))
     if value is None:
         return None
-    if option in CHOICES:
-        if (choice := str(value).strip().lower()) not in CHOICES[option]:
-            raise ValueError(f"give one of {', '.join(CHOICES[option])}")
+    if field in CHOICES:
+        if (choice := str(value).strip().lower()) not in CHOICES[field]:
+            raise ValueError(f"give one of {', '.join(CHOICES[field])}")
         return choice
-    if option == "reading_hour":
+    if field == "reading_hour":
         return _parse_hour(str(value))
-    if option == "counter":
+    if field == "counter":
         if not isinstance(value, bool):
             raise TypeError("give True or False")
         return value
-    if option == "zone":
+    if field == "zone":
         _parse_zone(str(value))
     return str(value)
 

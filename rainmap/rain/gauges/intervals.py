@@ -17,7 +17,7 @@ from scipy import ndimage
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import counted, listed
-from rainmap.rain.gauges.form import GaugeForm, flag
+from rainmap.rain.gauges.form import GaugeForm, form_option
 from rainmap.rain.gauges.layout import Convention
 from rainmap.rain.gauges.record import DAY_S, HOUR_S, MINUTE_S, REJECTED, Readings, record_mm
 
@@ -189,7 +189,8 @@ class Cleaner:
                 f"{self._source}: {counted(int(conflicts.sum()), 'stamp')} have two different "
                 f"values, as {self._names[rows.station[first]]} has at "
                 f"{np.datetime64(int(rows.end[first]), 's')}Z. Give one record of each station, "
-                f"or name the column that tells stations apart with {flag('station_column')}."
+                "or name the column that tells stations apart with "
+                f"{form_option('station_column')}."
             )
         self._discard("conflict", rows, conflicts)
         return rows
@@ -204,7 +205,9 @@ class Cleaner:
                 [_with_lengths(own, convention, usual) for own in rows.by_station()]
             )
             rows.mm[rows.end == rows.start] = np.nan  # a lone stamp shows no step
-        rows = replace(rows, mm=np.concatenate([self._depths(own) for own in rows.by_station()]))
+        if not convention.are_depths:
+            depths = [self._depths(own) for own in rows.by_station()]
+            rows = replace(rows, mm=np.concatenate(depths))
         if convention.rate_seconds:
             rows.mm[:] *= (rows.end - rows.start) / convention.rate_seconds
         if convention.stamp != "both" and not self._form.counter:
@@ -221,7 +224,8 @@ class Cleaner:
         if counter is None and looks_like_counter(own):
             raise RainmapError(
                 f"{self._source}: the values of {name} behave like a running total. Add "
-                f"{flag('counter')} if they are one, or --gauge-no-counter if they are not."
+                f"{form_option('counter', True)} if they are one, or "
+                f"{form_option('counter', False)} if they are not."
             )
         return own.mm
 

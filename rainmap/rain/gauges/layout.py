@@ -12,7 +12,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.rain.gauges import values
-from rainmap.rain.gauges.form import UNITS, GaugeForm, flag
+from rainmap.rain.gauges.form import UNITS, GaugeForm, form_option
 from rainmap.rain.gauges.record import DAY_S, HOUR_S, REJECTED, Readings, station_key
 from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns, places_in
 from rainmap.rain.tables.dates import (
@@ -34,15 +34,6 @@ _ZONE_IN_TITLE = re.compile(r"\b(times|stamps|zone|timezone)\b\D*\b(utc|gmt) ?[-
 _DAYS_COLUMNS = ("days", "ndays", "n_days", "period_days", "days_accumulated", "accumulated_days")
 _OTHER_COLUMNS = ("simulated", "sensor", "variable", "element", "elevation", "altitude")
 _AFTER_NAME = re.compile(r"([ _,]+rain(fall)?)?([ _,]+[(\[]?(mm|cm|in)[)\]]?)?'*$", re.I)
-_QUESTIONS = {
-    "stamp": "whether a stamp starts or ends its interval ({} start or end)",
-    "zone": "which zone its stamps are in ({} UTC, +01:00 or Africa/Lagos)",
-    "units": "the units ({} mm, in, 0.1mm or mm/h)",
-    "counter": "whether its values are a running total ({} or --gauge-no-counter)",
-    "reading_hour": "when its daily gauges are read ({} 9)",
-    "dated": "whether a daily total has the date on which its 24 hours start, or the date of "
-    "the reading that ends them ({} start or end)",
-}
 
 
 def all_have_a_clock(table: Table, found: TimeColumns, form: GaugeForm) -> bool:
@@ -105,6 +96,7 @@ class Convention:
     stamp: str  # "start", "end", "day" (manual readings) or "both" (the interval is stated)
     rate_seconds: int | None = None
     tahmo: bool = False
+    are_depths: bool = False  # known not to be a running total, whatever the options say
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +116,7 @@ def read_sheet(table: Table, form: GaugeForm, *, tahmo: bool = False) -> Sheet |
     try:
         found, ends = _find_times(table, form)
     except AmbiguousDatesError as error:
-        raise RainmapError(f"{error} Say which with {flag('date_order')}.") from error
+        raise RainmapError(f"{error} Say which with {form_option('date_order')}.") from error
     if found is None:
         return None
     station_column = named_column(table, form.station_column) or _station_column(table, found.times)
@@ -263,7 +255,19 @@ def _units(table: Table, column: str, form: GaugeForm, tahmo: bool) -> str | Non
 
 def _ask_for(table: Table, **needed: object) -> None:
     """Name, in one message, everything that the table leaves open."""
-    if questions := [_QUESTIONS[name].format(flag(name)) for name in needed if needed[name]]:
+    asked = {
+        "stamp": "whether a stamp starts or ends its interval "
+        f"({form_option('stamp', 'start')} or end)",
+        "zone": "which zone its stamps are in "
+        f"({form_option('zone', 'UTC')}, +01:00 or Africa/Lagos)",
+        "units": f"the units ({form_option('units', 'mm')}, in, 0.1mm or mm/h)",
+        "counter": "whether its values are a running total "
+        f"({form_option('counter', True)} or {form_option('counter', False)})",
+        "reading_hour": f"when its daily gauges are read ({form_option('reading_hour', 9)})",
+        "dated": "whether a daily total has the date on which its 24 hours start, or the date of "
+        f"the reading that ends them ({form_option('dated', 'start')} or end)",
+    }
+    if questions := [asked[name] for name in needed if needed[name]]:
         raise RainmapError(f"{table.source} does not say {'; nor '.join(questions)}.")
 
 
@@ -283,7 +287,7 @@ def _chosen_sensors(
         sensors = sorted(set(shared["sensor"][shared["station"] == number]))
         raise RainmapError(
             f"{table.source}: {names[number]} has several rain sensors: {listed(sensors)}. "
-            f"Choose one with {flag('sensor')}."
+            f"Choose one with {form_option('sensor')}."
         )
     return keep
 

@@ -7,17 +7,20 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
+from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
 from rainmap.core.files import Paths, as_paths, find_files
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.core.windows import DEFAULT_WINDOW, format_duration
 from rainmap.rain.gauges import stations as station_lists
-from rainmap.rain.gauges.form import FormLike, GaugeForm, flag
+from rainmap.rain.gauges.dataset import SOURCE, read_dataset
+from rainmap.rain.gauges.form import FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.intervals import Cleaner
 from rainmap.rain.gauges.layout import Convention, Sheet, read_sheet
 from rainmap.rain.gauges.record import (
@@ -40,6 +43,8 @@ from rainmap.rain.tables.reader import (
 from rainmap.rain.tables.table import Table, key
 
 logger = logging.getLogger(__name__)
+
+GaugesLike: TypeAlias = Paths | pd.DataFrame | xr.Dataset
 
 MOST_BYTES = 5 * 10**8  # a year of one station, the most that the API gives, is 30 MB
 
@@ -77,13 +82,13 @@ def read_reply(path: Path) -> list[Table]:
 
 
 def read_gauges(
-    gauges: Paths | pd.DataFrame,
+    gauges: GaugesLike,
     stations: TableLike | None = None,
     form: FormLike = None,
     *,
-    window: pd.Timedelta = DEFAULT_WINDOW,
+    window: pd.Timedelta | None = DEFAULT_WINDOW,
 ) -> Gauges:
-    """Read rain gauges from files, folders, globs or a frame. See docs/gauges.md.
+    """Read rain gauges from files, folders, globs, a frame or a Dataset. See docs/gauges.md.
 
     Args:
         stations: `station,lat,lon`. It outranks coordinates in the gauge files.
@@ -94,7 +99,12 @@ def read_gauges(
     """
     form = GaugeForm.of(form)
     found = _Found(form)
-    if isinstance(gauges, pd.DataFrame):
+    unreadable = Unreadable()
+    if isinstance(gauges, xr.Dataset | xr.DataArray):
+        source = SOURCE
+        found.sheets.append(read_dataset(gauges))
+        unreadable.update(np.atleast_1d(gauges.attrs.get("unreadable", [])).tolist())
+    elif isinstance(gauges, pd.DataFrame):
         source = "the DataFrame"
         found.add(gauges)
     else:
@@ -113,11 +123,12 @@ def read_gauges(
     names, batches = _number_stations(found.sheets)
     readings = Cleaner(names, form, source).clean(batches)
     _check_labelled(readings, window, source)
+    unreadable.update(map(str, found.problems))
     record = Gauges(
         _locate(names, found, stations, source),
         readings,
         simulated=any(sheet.simulated for sheet in found.sheets),
-        unreadable=[str(problem) for problem in found.problems],
+        unreadable=sorted(unreadable),
     )
     if record.unplaced:
         logger.warning(
@@ -159,7 +170,7 @@ class _Found:
         else:
             raise table.error(
                 f"has no time among its columns: {listed(table.columns, 8)}. "
-                f"Head it `time`, or name it with {flag('time_column')}."
+                f"Head it `time`, or name it with {form_option('time_column')}."
             )
 
 
@@ -217,8 +228,11 @@ def _locate(names: list[str], found: _Found, stations: TableLike | None, source:
     return Places(np.array(names, object), lon, lat)
 
 
-def _check_labelled(readings: Readings, window: pd.Timedelta, source: str) -> None:
+def _check_labelled(readings: Readings, window: pd.Timedelta | None, source: str) -> None:
     seen = readings[~np.isnan(readings.mm)]
+    if window is None and len(seen):
+        return
+    window = window or DEFAULT_WINDOW
     if seen.is_daily.any() or len(whole_windows(seen, int(window.total_seconds()))):
         return
     runs = unbroken_runs(seen[seen.start % HOUR_S == 0])

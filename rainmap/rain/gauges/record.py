@@ -143,6 +143,7 @@ class Gauges:
     """A `RainSource`. Make one with `read_gauges`.
 
     Attributes:
+        readings: those that have a depth, sorted.
         stations: every station, with NaN for coordinates that are not known.
         places: the stations that have coordinates.
         unplaced: the names of the others.
@@ -169,7 +170,7 @@ class Gauges:
         self.unreadable = list(unreadable)
 
         self._span = int(readings.start.min()), int(readings.end.max())
-        self._readings = seen = readings[~np.isnan(readings.mm)]
+        self.readings = seen = readings[~np.isnan(readings.mm)]
         self._numbers = {station_key(name): number for number, name in enumerate(stations.names)}
         self._starts = _position(seen.station, seen.start)
         self._ends = _position(seen.station, seen.end)
@@ -207,7 +208,7 @@ class Gauges:
         is a run of wet hours that adds up to 1 mm; daily gauges cannot tell. `rain_mm` is all
         that was observed, and the windows are the complete 3-hour ones.
         """
-        return station_table(self.stations.names, self._readings, self._span)
+        return station_table(self.stations.names, self.readings, self._span)
 
 
 def _position(station: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
-from rainmap.rain.gauges.form import GaugeForm, flag
+from rainmap.rain.gauges.form import GaugeForm, form_option
 from rainmap.rain.gauges.record import REJECTED
 from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
@@ -92,7 +92,7 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
     if not free:
         raise table.error("has no column of rain. Add one named rain_mm.")
     raise RainmapError(
-        f"{table.source} {problem}. Give {flag('column')} one of: {listed(free, 20)}."
+        f"{table.source} {problem}. Give {form_option('column')} one of: {listed(free, 20)}."
     )
 
 
@@ -168,7 +168,7 @@ def _is_good(table: Table, column: str, form: GaugeForm) -> np.ndarray:
     else:
         raise RainmapError(
             f"{table.source}: cannot tell which flags under {column!r} mark good readings: "
-            f"{listed(sorted(flags), 10)}. Name each good one with {flag('good_flag')}."
+            f"{listed(sorted(flags), 10)}. Name each good one with {form_option('good_flag')}."
         )
     return table.test(column, lambda text: _flag(text) in good)
 

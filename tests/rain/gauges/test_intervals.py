@@ -93,7 +93,7 @@ def test_duplicates_count_once_and_conflicts_not_at_all(tmp_path, caplog):
 def test_a_running_counter(tmp_path):
     counted = [0, 0, 1, 3, 3, 3, 3, 4, 0, 0, 0, 0, 2, 5, *[5] * 11]
     path = plain(tmp_path, rows(counted, "2020-08-12 00:00"))
-    with pytest.raises(RainmapError, match="--gauge-counter"):
+    with pytest.raises(RainmapError, match=r"gauge_form=..counter"):
         read_gauges(path)
     found = totals(read_gauges(path, form={"counter": True}))
     # The reset at 08:00 hides whatever fell just before it.
@@ -109,7 +109,7 @@ def test_a_running_counter(tmp_path):
 
 
 def test_a_counter_in_a_dry_spell_is_not_taken_for_steady_rain(tmp_path):
-    with pytest.raises(RainmapError, match="--gauge-counter"):
+    with pytest.raises(RainmapError, match=r"gauge_form=..counter"):
         read_gauges(plain(tmp_path, rows([100] * 48)))
 
 
@@ -123,7 +123,7 @@ def daily_file(folder, values, header="station,date,rain_mm"):
 
 
 def test_daily_gauges_need_their_hour_and_date_convention(tmp_path):
-    with pytest.raises(RainmapError, match=r"--gauge-reading-hour.*--gauge-dated"):
+    with pytest.raises(RainmapError, match=r"gauge_form=..reading_hour.*gauge_form=..dated"):
         read_gauges(daily_file(tmp_path, [1, 2]))
 
 
@@ -153,7 +153,7 @@ def test_the_dates_of_a_workbook_are_not_midnights(tmp_path):
     days = pd.DataFrame({"time": pd.date_range("2020-08-02", periods=3), "rain_mm": 1})
     days.to_excel(tmp_path / "rain.xlsx", index=False)
     for source in (days, tmp_path / "rain.xlsx"):
-        with pytest.raises(RainmapError, match="--gauge-reading-hour"):
+        with pytest.raises(RainmapError, match=r"gauge_form=..reading_hour"):
             read_gauges(source)
 
 

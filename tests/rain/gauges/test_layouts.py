@@ -166,18 +166,22 @@ def test_a_table_that_states_start_and_end_needs_no_option(tmp_path):
 @pytest.mark.parametrize(
     ("header", "lines", "message"),
     [
-        ("site,date,rain", rows(HOURS), "--gauge-stamp.*--gauge-zone.*--gauge-units"),
-        ("station,time,rain_mm", rows(HOURS, spelled="%d/%m/%Y %H:%M"), "--gauge-date-order"),
-        ("site,time,rain 1,rain 2", rows(["1,2"] * 6), "--gauge-column one of: rain 1, rain 2"),
+        (
+            "site,date,rain",
+            rows(HOURS),
+            '"stamp": "start".*"zone": "UTC".*"units": "mm"',
+        ),
+        ("station,time,rain_mm", rows(HOURS, spelled="%d/%m/%Y %H:%M"), "gauge_form=..date_order"),
+        ("site,time,rain 1,rain 2", rows(["1,2"] * 6), "column.*. one of: rain 1, rain 2"),
         ("time,temp,level", rows(["1,2"] * 6, station=None), "no column named as rain"),
-        ("station,time,rain_mm,flag", rows(["1,A", "1,B"]), "--gauge-good-flag"),
-        ("station,time,rain_mm,sensor", rows(["1,S1"]) + rows(["2,S2"]), "--gauge-sensor"),
-        ("station,time,rain_mm,quality_flag", rows(["1,1", "1,"]), "--gauge-good-flag"),
-        ("station,time,rain_mm,timezone", rows(["1,UTC+1"] * 3), "--gauge-zone"),
-        ("Times are GMT+01:00\nstation,time,rain_mm", rows(HOURS), "--gauge-zone"),
-        ("station,time,cumulative rain (mm)", rows([1, 2, 3]), "--gauge-counter"),
+        ("station,time,rain_mm,flag", rows(["1,A", "1,B"]), "gauge_form=..good_flag"),
+        ("station,time,rain_mm,sensor", rows(["1,S1"]) + rows(["2,S2"]), "gauge_form=..sensor"),
+        ("station,time,rain_mm,quality_flag", rows(["1,1", "1,"]), "gauge_form=..good_flag"),
+        ("station,time,rain_mm,timezone", rows(["1,UTC+1"] * 3), "gauge_form=..zone"),
+        ("Times are GMT+01:00\nstation,time,rain_mm", rows(HOURS), "gauge_form=..zone"),
+        ("station,time,cumulative rain (mm)", rows([1, 2, 3]), "gauge_form=..counter"),
         ("station,time,value,unit", rows(["1,mm", "1,in"]), "mixes units"),
-        ("station,when,rain_mm", rows(HOURS), "--gauge-time-column"),
+        ("station,when,rain_mm", rows(HOURS), "gauge_form=..time_column"),
     ],
 )
 def test_ambiguity_is_named(tmp_path, header, lines, message):

@@ -99,7 +99,7 @@ def test_limpopo_with_its_changing_step(real_data):
 
 def test_hobo_logger(real_data, caplog):
     path = real_data / "gauges/hobo-first-6000-lines.csv"
-    with pytest.raises(RainmapError, match="--gauge-date-order"):
+    with pytest.raises(RainmapError, match=r"gauge_form=..date_order"):
         read_gauges(path)
     # Stamps are three seconds early, and seven hours behind UTC.
     starts = [
