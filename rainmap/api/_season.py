@@ -15,7 +15,7 @@ from rainmap.maps.store import FolderPaths, MapStore
 from rainmap.products.season import summary
 from rainmap.products.season.analysis import Analysis
 from rainmap.products.season.bands import SCALES
-from rainmap.products.season.folder import PAGE, replacing_results
+from rainmap.products.season.folder import PAGE, results_folder
 from rainmap.products.season.raster_files import open_rasters, write_rasters
 from rainmap.products.season.rule import Rule, choose_rule
 from rainmap.products.season.source import from_maps
@@ -104,7 +104,7 @@ class _Job:
 
         from rainmap.products.season.map_page import map_page  # matplotlib is slow to import
 
-        with replacing_results(folder, about, ".nc", overwrite=self._overwrite) as staging:
+        with results_folder(folder, ".nc", overwrite=self._overwrite).writing(about) as staging:
             write_rasters(analysis, store.grid, staging, tags)
             datasets = open_rasters(analysis, staging)
             map_page(analysis, datasets, store.grid).write(staging / PAGE)
@@ -126,7 +126,7 @@ class _Job:
                 station_page,  # matplotlib is slow to import
             )
 
-            with replacing_results(folder, about, ".csv", overwrite=self._overwrite) as staging:
+            with results_folder(folder, ".csv", overwrite=self._overwrite).writing(about) as staging:
                 write_tables(analysis, datasets, staging)
                 station_page(analysis, datasets).write(staging / PAGE)
         return _finish(analysis, datasets, about, stations.unreadable)

@@ -287,7 +287,7 @@ def test_overwriting_touches_only_earlier_results(tmp_path, monkeypatch):
     api.season(maps, out)
     (out / "daily" / "notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-    with pytest.raises(RainmapError, match="--overwrite"):
+    with pytest.raises(RainmapError, match="overwrite=True"):
         api.season(maps, out)
     with monkeypatch.context() as patch:
         patch.setattr("rainmap.products.season.map_page.map_page", lambda *_: 1 / 0)
