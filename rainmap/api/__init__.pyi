@@ -1,3 +1,4 @@
+from ._aggregate import aggregate as aggregate
 from ._demo import demo as demo
 from ._download import download as download
 from ._extract import extract as extract

@@ -126,7 +126,9 @@ class _Job:
                 station_page,  # matplotlib is slow to import
             )
 
-            with results_folder(folder, ".csv", overwrite=self._overwrite).writing(about) as staging:
+            with results_folder(folder, ".csv", overwrite=self._overwrite).writing(
+                about
+            ) as staging:
                 write_tables(analysis, datasets, staging)
                 station_page(analysis, datasets).write(staging / PAGE)
         return _finish(analysis, datasets, about, stations.unreadable)

@@ -65,9 +65,12 @@ class Windows:
     length: pd.Timedelta = DEFAULT_WINDOW
 
     @classmethod
-    def touching(cls, period: Period, length: pd.Timedelta = DEFAULT_WINDOW) -> Self:
-        """Every window that overlaps the period. Windows are counted from midnight."""
-        first, end = period.start.floor(length), period.end.ceil(length)
+    def touching(
+        cls, period: Period, length: pd.Timedelta = DEFAULT_WINDOW, offset: pd.Timedelta = 0 * HOUR
+    ) -> Self:
+        """Every window that overlaps the period, counting from `offset` after midnight."""
+        first = (period.start - offset).floor(length) + offset
+        end = (period.end - offset).ceil(length) + offset
         count = 0 if period.is_empty else (end - first) // length
         return cls(pd.date_range(first, periods=count, freq=length, unit="ns"), length)
 
@@ -163,19 +166,24 @@ def calendar_spans(days: pd.DatetimeIndex, unit: Unit) -> pd.IntervalIndex:
     return pd.IntervalIndex.from_arrays(starts.unique(), ends.unique(), closed="left")
 
 
-def days_touching(period: Period, day_start: int = 0) -> Windows:
+def days_touching(period: Period, day_start: int | dt.timedelta = 0) -> Windows:
     """Every day, running from `day_start` o'clock UTC, that overlaps the period."""
-    offset = day_start * HOUR
-    shifted = Windows.touching(Period(period.start - offset, period.end - offset), DAY)
-    return Windows(shifted.starts + offset, DAY)
+    return Windows.touching(period, DAY, _after_midnight(day_start))
 
 
-def check_day_start(day_start: int, window: pd.Timedelta) -> None:
-    if not 0 <= day_start < 24 or (day_start * HOUR) % window:
+def _after_midnight(day_start: int | dt.timedelta) -> pd.Timedelta:
+    return pd.Timedelta(day_start) if isinstance(day_start, dt.timedelta) else day_start * HOUR
+
+
+def check_day_start(day_start: int | dt.timedelta, window: pd.Timedelta = MINUTE) -> pd.Timedelta:
+    """Give the time from midnight to the start of a day, which must not cut a window."""
+    offset = _after_midnight(day_start)
+    if not 0 * HOUR <= offset < DAY or offset % window:
         raise UsageError(
-            f"A day cannot start at hour {day_start}: that is not the start of a window. "
+            f"A day cannot start at hour {offset / HOUR:g}: that is not the start of a window. "
             f"Give an hour from 0 to 23 that is a multiple of {format_duration(window)}."
         )
+    return offset
 
 
 def split_windows(long: Windows, length: pd.Timedelta) -> Windows:

@@ -121,6 +121,7 @@ class Maps:
     dataset: xr.Dataset
     run: RunRecord  # with the Dataset's own grid and outputs, which the user may have narrowed
     windows: Windows
+    store: MapStore | None = None  # if they were given as a folder
 
     @classmethod
     def of(cls, maps: MapsLike) -> Self:
@@ -137,7 +138,7 @@ class Maps:
         windows = Windows.touching(store.period, store.window)
         rasters = {name: _lazy(store, windows, name) for name in store.outputs}
         dataset = maps_dataset(store.run, windows, rasters)
-        return cls(dataset.assign_attrs(folder=str(store.paths.root)), store.run, windows)
+        return cls(dataset.assign_attrs(folder=str(store.paths.root)), store.run, windows, store)
 
     @cached_property
     def grid(self) -> GeoBox:
@@ -164,6 +165,15 @@ class Maps:
     def is_light(self) -> bool:
         """Whether it only points at files, so that it is cheap to send to another process."""
         return not any(v._in_memory or v.chunks for v in self.dataset.data_vars.values())
+
+    def mapped_days(self) -> pd.DatetimeIndex:
+        """The UTC days that may hold a map, as far as is known without reading one."""
+        if self.store:
+            return self.store.days()
+        starts, valid = self.windows.starts, self.dataset.variables.get(VALID_FRACTION.name)
+        if valid is not None and valid.ndim == 1 and not valid.chunks:
+            starts = starts[valid.to_numpy() > 0]
+        return starts.floor("D").unique()
 
     def windows_in(self, period: Period) -> Windows:
         """Those that start in the period, from the first map to the last, with none left out."""

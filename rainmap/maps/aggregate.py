@@ -1,0 +1,414 @@
+"""From windows to days, dekads and months. A total is given only if all of it was observed."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rainmap.core.errors import RainmapError, Unreadable, UsageError
+from rainmap.core.progress import progress_bar
+from rainmap.core.scores import ratio
+from rainmap.core.text import counted, option
+from rainmap.core.windows import (
+    DAY,
+    MINUTE,
+    Period,
+    Unit,
+    Windows,
+    calendar_spans,
+    check_day_start,
+    split_windows,
+)
+from rainmap.core.workers import bounded_map, core_count
+from rainmap.maps.bands import BANDS, Band
+from rainmap.maps.dataset import Maps, maps_dataset
+from rainmap.maps.rasters import band_attributes
+from rainmap.maps.records import RunRecord
+from rainmap.maps.store import Block
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+TOTAL_BANDS = {
+    band.name: band
+    for band in (
+        replace(
+            BANDS["amount"], name="rain_mm", description="Rain total, where nothing is missing"
+        ),
+        Band("observed_mm", "Rain that was seen: at least this much fell", "mm"),
+        Band("rain_days", "Days on which rain was seen", "day"),
+        Band("dry_days", "Days known to be dry", "day"),
+        Band("valid_fraction", "Share of the time that has a value"),
+        Band("rainy_fraction", "Share of the time with a value that lay in rainy windows"),
+    )
+}
+_OF_PART_DAYS = ("valid_fraction", "rainy_fraction", "observed_mm")
+
+_LONGEST_GAP = 366 * DAY  # longer than any dry season that an archive may leave out
+_TASK_PIXELS = 2**22  # over all of a task's windows
+_MOST_TASK_DAYS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What was seen at each cell, a pixel or a station, in one step of time or as (step, cell).
+
+    Shares are booleans where a step is seen whole or not at all.
+    """
+
+    valid: np.ndarray  # the share of the step that was observed
+    rainy: np.ndarray  # the share of it that lay in rainy windows
+    mm: np.ndarray | None  # the rain that was seen, if amounts are known
+
+    @classmethod
+    def of(cls, values: Mapping[str, np.ndarray]) -> Self:
+        """From what `Maps.read` gives. A pixel counts where it has both its mask and amount."""
+        mask = values["mask"].reshape(len(values["mask"]), -1)
+        valid, mm = ~np.isnan(mask), None
+        if "amount" in values:
+            amount = values["amount"].reshape(mask.shape)
+            valid &= ~np.isnan(amount)
+            mm = np.where(valid, amount, np.float32(0))
+        return cls(valid, valid & (mask == 1), mm)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        arrays = zip(*((part.valid, part.rainy, part.mm) for part in parts), strict=True)
+        valid, rainy, mm = (None if own[0] is None else np.concatenate(own) for own in arrays)
+        return cls(valid, rainy, mm)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def __getitem__(self, steps: int | slice | np.ndarray) -> "Observed":
+        mm = None if self.mm is None else self.mm[steps]
+        return Observed(self.valid[steps], self.rainy[steps], mm)
+
+    def added_up(self, count: int) -> "Observed":
+        """As `count` longer steps, such as days."""
+        shape = (count, len(self) // count, -1)
+        valid, rainy = (
+            share.reshape(shape).sum(axis=1, dtype=np.float32) / shape[1]
+            for share in (self.valid, self.rainy)
+        )
+        return Observed(valid, rainy, None if self.mm is None else self.mm.reshape(shape).sum(1))
+
+    @cached_property
+    def rained(self) -> np.ndarray:
+        return self.rainy > 0
+
+    @cached_property
+    def dry(self) -> np.ndarray:
+        return (self.valid == 1) & ~self.rained
+
+    @property
+    def mask(self) -> np.ndarray:
+        """1 or 0 where the whole step was observed, and NaN elsewhere."""
+        return np.where(self.valid == 1, self.rained, np.float32("nan"))
+
+    @property
+    def amount(self) -> np.ndarray | None:
+        return None if self.mm is None else np.where(self.valid == 1, self.mm, np.float32("nan"))
+
+
+class Totals:
+    """The rain of a span of `length` days. Days that are never added are missing."""
+
+    def __init__(self, cells: int, length: int) -> None:
+        self._length = length
+        self._mm, self._valid = np.zeros((2, cells))
+        self._rain_days, self._dry_days = np.zeros((2, cells), np.int32)
+
+    def add(self, day: Observed) -> None:
+        if day.mm is not None:
+            self._mm += day.mm
+        self._valid += day.valid
+        self._rain_days += day.rained
+        self._dry_days += day.dry
+
+    def values(self) -> dict[str, np.ndarray]:
+        decided = self._rain_days + self._dry_days > 0
+        return {
+            "rain_mm": np.where(self._valid == self._length, self._mm, np.nan),
+            "observed_mm": np.where(self._valid > 0, self._mm, np.nan),
+            "rain_days": np.where(decided, self._rain_days, np.nan),
+            "dry_days": np.where(decided, self._dry_days, np.nan),
+            "valid_fraction": self._valid / self._length,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Days:
+    """Days of maps, from the first to the last, but for any gap of over a year."""
+
+    maps: Maps
+    starts: pd.DatetimeIndex
+    unreadable: Unreadable  # the damaged files met so far, which have become gaps
+
+    @classmethod
+    def of(cls, maps: Maps, period: Period, day_start: int | pd.Timedelta | None = None) -> Self:
+        """Those that start in the period. Without a `day_start`, daily maps keep their own."""
+        first = maps.period.start
+        offset = own = (first - first.floor(DAY)) % maps.window
+        if day_start is not None:
+            offset = check_day_start(day_start, MINUTE if own else maps.window)
+        if (offset - own) % maps.window:
+            raise UsageError(
+                f"{maps.label} has steps that begin at {first:%H:%M} UTC, and they cannot be cut. "
+                f"Leave out {option('day_start')}."
+            )
+        mapped = maps.mapped_days()
+        breaks = np.flatnonzero(mapped[1:] - mapped[:-1] > _LONGEST_GAP)
+        starts = Windows.touching(maps.period, DAY, offset).starts
+        starts = starts[period.holds(starts)]
+        for before, after in zip(mapped[breaks], mapped[breaks + 1], strict=True):
+            starts = starts[(starts < before + DAY) | (starts + DAY > after)]
+            if len(starts) and starts[0] < before + DAY and starts[-1] + DAY > after:
+                logger.warning("%s", _gap_warning(maps, mapped, before, after))
+        if starts.empty:
+            raise RainmapError(
+                f"{maps.label} has no day that starts in the period {period}. "
+                f"It covers {maps.period}{', with a long gap' if len(breaks) else ''}."
+            )
+        return cls(maps, starts, Unreadable())
+
+    @classmethod
+    def holding(cls, maps: Maps, period: Period) -> Self:
+        """Those that hold the windows that start in the period."""
+        first, within = maps.period.start, maps.period.overlap(period)
+        own = (first - first.floor(DAY)) % maps.window
+        windows = Windows.touching(within, maps.window, own)
+        windows = windows[period.holds(windows.starts)]
+        if not len(windows):
+            raise RainmapError(
+                f"{maps.label} has no map in the period {period}. It covers {maps.period}."
+            )
+        return cls.of(maps, Windows.touching(windows.period, DAY, own).period)
+
+    @property
+    def has_amounts(self) -> bool:
+        return "amount" in self.maps.outputs
+
+    def windows(self, starts: pd.DatetimeIndex) -> Windows:
+        return split_windows(Windows(starts, DAY), self.maps.window)
+
+    def map(
+        self,
+        work: Callable[[Windows, Observed], Result],
+        doing: str,
+        block: Block | None = None,
+    ) -> Iterator[Result]:
+        """Give `work` the windows of a few whole days at a time, on every core, in order.
+
+        It may be sent to other processes, so it should be small, and change nothing.
+        """
+        shape = [part.stop - part.start for part in block] if block else self.maps.grid.shape.yx
+        per_day = DAY // self.maps.window
+        pixels = int(np.prod(shape)) * per_day
+        most = min(_MOST_TASK_DAYS, -(-len(self.starts) // core_count()))
+        step = int(np.clip(_TASK_PIXELS // pixels, 1, most))
+        windows = self.windows(self.starts)
+        edges = [*range(0, len(windows), step * per_day), len(windows)]
+        tasks = [windows[first:end] for first, end in pairwise(edges)]
+        load = partial(read_observed, self.maps, block=block)
+        run = partial(bounded_map, task_bytes=32 * pixels * step)
+        if _is_chunked(self.maps):
+            pieces = [windows[a:b] for a, b in pairwise(self._chunk_edges(windows, edges))]
+            loaded = run(partial(_run_task, load, lambda _, seen: seen), pieces)
+            results = run(lambda task: work(*task), _recut(self._noting(loaded), tasks))
+        else:
+            done = run(partial(_run_task, load, work), tasks, processes=self.maps.is_light)
+            results = self._noting(done)
+        with progress_bar(doing, len(self.starts)) as advance:
+            for task, result in zip(tasks, results, strict=True):
+                yield result
+                advance(len(task) // per_day)
+
+    def _noting(self, results: Iterator[tuple[Result, Unreadable]]) -> Iterator[Result]:
+        for result, unreadable in results:
+            self.unreadable.update(unreadable)
+            yield result
+
+    def _chunk_edges(self, windows: Windows, edges: list[int]) -> list[int]:
+        """Move each edge to that of a dask chunk, so that no window is predicted twice."""
+        sizes = self.maps.dataset[_variables(self.maps)[0]].chunksizes.get("time", (1,))
+        firsts = self.maps.windows.starts[np.cumsum([0, *sizes[:-1]])]
+        cuts = np.r_[windows.starts.searchsorted(firsts), len(windows)]
+        later = cuts[np.searchsorted(cuts, edges)]
+        near = later - edges <= 2 * edges[1]  # or else the chunk might not fit in memory
+        return np.unique([0, *np.where(near, later, edges)[1:]]).tolist()
+
+
+def _gap_warning(
+    maps: Maps, mapped: pd.DatetimeIndex, before: pd.Timestamp, after: pd.Timestamp
+) -> str:
+    return (
+        f"{maps.label} has maps for {counted(int((mapped <= before).sum()), 'day')} up to "
+        f"{before:%Y-%m-%d}, and then none until {after:%Y-%m-%d}. The time between is left out. "
+        f"If some images were wrongly dated, give {option('start')} or {option('end')}."
+    )
+
+
+def _run_task(
+    load: Callable[[Windows, Unreadable], Observed],
+    work: Callable[[Windows, Observed], Result],
+    windows: Windows,
+) -> tuple[Result, Unreadable]:
+    unreadable = Unreadable()
+    return work(windows, load(windows, unreadable)), unreadable
+
+
+def _recut(pieces: Iterator[Observed], tasks: list[Windows]) -> Iterator[tuple[Windows, Observed]]:
+    held = next(pieces)
+    for task in tasks:
+        while len(held) < len(task):
+            held = Observed.join([held, next(pieces)]) if len(held) else next(pieces)
+        yield task, held[: len(task)]
+        held = held[len(task) :]
+
+
+def read_observed(
+    maps: Maps, windows: Windows, unreadable: Unreadable, block: Block | None = None
+) -> Observed:
+    """As `Maps.read`. Days made by `aggregate` also tell what was seen of a day with a gap."""
+    names = _variables(maps)
+    outputs = [name for name in ("mask", "amount") if name in maps.outputs]
+    if not set(names) & set(_OF_PART_DAYS):
+        return Observed.of(maps.read(windows, outputs, unreadable, block))
+
+    steps = maps.windows.starts.get_indexer(windows.starts)
+    where = (np.maximum(steps, 0), *(block or ()))
+    parts = xr.Dataset({name: maps.dataset.variables[name][where] for name in names})
+    parts = parts.compute(scheduler="synchronous")
+    _, height, width = parts[names[0]].shape
+    loaded, block = Maps(parts, maps.run, windows), (slice(0, height), slice(0, width))
+    whole = Observed.of(loaded.read(windows, outputs, unreadable, block))
+    valid, rainy, *mm = (
+        np.nan_to_num(parts[name].to_numpy()).reshape(len(steps), -1)
+        for name in _OF_PART_DAYS
+        if name in parts
+    )
+    # The mask and the amount come first, since the user may have changed them.
+    held = (steps >= 0)[:, None]
+    is_whole, is_part = held & whole.valid, held & ~whole.valid & (valid < 1)
+    cases = [is_whole, is_part]
+    return Observed(
+        np.select(cases, [np.float32(1), valid]),
+        np.select(cases, [np.where(rainy > 0, rainy, 1) * whole.rainy, rainy * valid]),
+        None if whole.mm is None else np.select(cases, [whole.mm, *mm]),
+    )
+
+
+def _is_chunked(maps: Maps) -> bool:
+    return any(maps.dataset.variables[name].chunks for name in _variables(maps))
+
+
+def _variables(maps: Maps) -> list[str]:
+    """Those that adding up reads."""
+    held = {name for name, values in maps.dataset.data_vars.items() if values.ndim == 3}
+    names = [BANDS[name].name for name in ("mask", "amount") if BANDS[name].name in held]
+    of_parts = _OF_PART_DAYS if "amount" in maps.outputs else _OF_PART_DAYS[:2]
+    return [*names, *of_parts] if held.issuperset(of_parts) else names
+
+
+def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
+    """A lazy Dataset, in which each step is one chunk and each window is read once."""
+    import dask.array
+    from dask.highlevelgraph import HighLevelGraph
+
+    maps, name = days.maps, f"aggregate-{uuid.uuid4().hex}"
+    names = ["mask", *TOTAL_BANDS]
+    if not days.has_amounts:
+        names = [one for one in names if not one.endswith("_mm")]
+    spans, shape = calendar_spans(days.starts, unit), maps.grid.shape.yx
+    tasks, sources = _day_tasks(days, f"day-{name}")
+    firsts, ends = (days.starts.searchsorted(edge) for edge in (spans.left, spans.right))
+    for index, (first, end, length) in enumerate(zip(firsts, ends, spans.length.days, strict=True)):
+        own = [key for day in range(first, end) if (key := (f"day-{name}", day)) in tasks]
+        tasks[name, index, 0, 0, 0] = (partial(_span_totals, names, shape, length), *own)
+    stack = dask.array.Array(
+        HighLevelGraph.from_collections(name, tasks, sources),
+        name,
+        ((1,) * len(spans), (len(names),), *((size,) for size in shape)),
+        meta=np.empty((0, 0, 0, 0), np.float32),
+    )
+    values = {one: stack[:, index] for index, one in enumerate(names)}
+    outputs = {"mask": values.pop("mask")}
+    if days.has_amounts:
+        outputs["amount"] = values.pop("rain_mm")
+
+    model = maps.run.model.model_copy(update={"outputs": tuple(outputs)})
+    run = maps.run.model_copy(update={"window": DAY.to_pytimedelta(), "model": model})
+    dataset = maps_dataset(run, Windows(spans.left, DAY), outputs)
+    dataset["time_bounds"].values[:, 1] = spans.right
+    mask = dataset[BANDS["mask"].name].variable
+    mask.attrs["long_name"] = f"Rain in any window of the {unit}, where nothing is missing"
+    if days.has_amounts:
+        dataset[BANDS["amount"].name].attrs["long_name"] = TOTAL_BANDS["rain_mm"].description
+    for one, array in values.items():
+        dataset[one] = xr.Variable(
+            mask.dims, array, band_attributes(TOTAL_BANDS[one]), mask.encoding
+        )
+    carried = {key: value for key, value in maps.dataset.attrs.items() if key != "folder"}
+    dataset.attrs = carried | dataset.attrs | ({} if unit == "day" else {"window": unit})
+    return dataset
+
+
+def _day_tasks(days: Days, name: str) -> tuple[dict[Any, Any], list[Any]]:
+    """A dask task for each day, and the dask arrays that they depend on."""
+    maps = days.maps
+    if not _is_chunked(maps):
+        return {
+            (name, i): (partial(_read_day, maps, day),) for i, day in enumerate(days.starts)
+        }, []
+    starts = maps.windows.starts
+    firsts, ends = starts.searchsorted(days.starts), starts.searchsorted(days.starts + DAY)
+    edges = np.unique([0, *firsts, *ends, len(starts)])
+    variables = {one: maps.dataset.variables[one] for one in _variables(maps)}
+    chunks = (tuple(np.diff(edges).tolist()), -1, -1)
+    arrays = [one.chunk().data.rechunk(chunks, method="tasks") for one in variables.values()]
+    tasks = {}
+    for index in np.flatnonzero(ends > firsts).tolist():
+        held, day = maps.windows[firsts[index] : ends[index]], days.starts[index]
+        keys = [(array.name, int(edges.searchsorted(firsts[index])), 0, 0) for array in arrays]
+        tasks[name, index] = (partial(_day_of_chunks, maps.run, held, list(variables), day), *keys)
+    return tasks, arrays
+
+
+def _day_of_chunks(
+    run: RunRecord, held: Windows, names: list[str], day: pd.Timestamp, *chunks: np.ndarray
+) -> Observed:
+    dataset = xr.Dataset(
+        {name: (("time", "y", "x"), chunk) for name, chunk in zip(names, chunks, strict=True)}
+    )
+    return _read_day(Maps(dataset, run, held), day)
+
+
+def _read_day(maps: Maps, day: pd.Timestamp) -> Observed:
+    unreadable = Unreadable()
+    windows = split_windows(Windows(pd.DatetimeIndex([day]), DAY), maps.window)
+    seen = read_observed(maps, windows, unreadable)
+    if unreadable:
+        logger.warning("%s", unreadable.summary())
+    return seen.added_up(1)[0]
+
+
+def _span_totals(
+    names: list[str], shape: tuple[int, int], length: int, *days: Observed
+) -> np.ndarray:
+    totals = Totals(shape[0] * shape[1], length)
+    for day in days:
+        totals.add(day)
+    values = totals.values()
+    valid, rainy = values["valid_fraction"], np.sum([day.rainy for day in days], 0) / length
+    values["mask"] = np.where(valid == 1, rainy > 0, np.nan)
+    values["rainy_fraction"] = ratio(rainy, valid)
+    return np.array([values[name] for name in names], np.float32).reshape(1, -1, *shape)

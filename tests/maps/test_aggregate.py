@@ -1,0 +1,91 @@
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from rainmap import api
+from rainmap.core.errors import UsageError
+from rainmap.core.windows import Period
+from rainmap.maps.aggregate import Days
+from rainmap.maps.dataset import Maps
+
+
+def windows(start="2021-01-01", days=43):
+    """Showers on 3 by 4 pixels. One pixel lacks a window on the 13th day."""
+    rng = np.random.default_rng(1)
+    mm = (rng.gamma(0.2, 4, (days * 8, 3, 4))).astype("float32")
+    mm[100:101, 1, 1] = np.nan
+    dims, times = ("time", "lat", "lon"), pd.date_range(start, periods=len(mm), freq="3h")
+    return xr.Dataset(
+        {"rain_amount": (dims, mm), "rain_mask": (dims, np.where(np.isnan(mm), np.nan, mm >= 1))},
+        {"time": times, "lat": [9.2, 9.1, 9.0], "lon": [0.0, 0.1, 0.2, 0.3]},
+        {"simulated": "true"},
+    )
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 5, "lon": 3}])
+@pytest.mark.parametrize("hour", [0, 6])
+def test_days_equal_those_of_xarray(hour, chunks):
+    maps = windows()
+    days = api.aggregate(maps.chunk(chunks) if chunks else maps, "day", day_start=hour)
+    assert days["rain_amount"].chunks
+    groups = maps.resample(time="24h", offset=f"{hour}h")
+    whole, counts = groups.sum(min_count=8), groups.count()["rain_mask"]
+    np.testing.assert_array_equal(days["time"], whole["time"])
+    np.testing.assert_allclose(days["rain_amount"], whole["rain_amount"], rtol=1e-6)
+    np.testing.assert_array_equal(days["rain_mask"], whole["rain_mask"].clip(max=1))
+    np.testing.assert_allclose(days["valid_fraction"], counts / 8)
+    np.testing.assert_allclose(days["rainy_fraction"], groups.mean()["rain_mask"], rtol=1e-6)
+    assert days.attrs["simulated"] == "true"
+
+
+def test_saved_days_add_up_to_the_same_dekads_as_windows(tmp_path):
+    maps = windows()
+    api.aggregate(maps, "day", day_start=6).to_netcdf(tmp_path / "days.nc")
+    dekads = api.aggregate(maps, "dekad", day_start=6).load()
+    with xr.open_dataset(tmp_path / "days.nc") as days:
+        xr.testing.assert_allclose(api.aggregate(days, "dekad"), dekads)
+        with pytest.raises(UsageError, match="begin at 06:00"):
+            api.aggregate(days, "dekad", day_start=9)
+    assert [str(edge)[:13] for edge in dekads["time_bounds"].to_numpy()[3]] == [
+        "2021-01-21T06",
+        "2021-02-01T06",
+    ]
+    second = maps["rain_amount"].sel(time=slice("2021-01-11T06", "2021-01-21T03"))
+    np.testing.assert_allclose(dekads["rain_amount"][2], second.sum("time", skipna=False), 1e-6)
+    np.testing.assert_allclose(dekads["observed_mm"][2], second.sum("time"), 1e-6)
+    assert dekads["rain_amount"][[0, -1]].isnull().all()
+
+
+def test_maps_without_amounts_give_rain_days():
+    mask = windows()["rain_mask"]
+    month = api.aggregate(mask, "month").isel(time=0)
+    assert "rain_amount" not in month
+    expected = mask.sel(time="2021-01").resample(time="D").max().sum("time")
+    np.testing.assert_array_equal(month["rain_days"], expected)
+
+
+@pytest.mark.parametrize("size", [1, 8, 20])
+def test_lazy_maps_are_computed_once(size):
+    maps, computed = windows(), []
+
+    def predict(chunk):
+        computed.append(len(chunk))
+        return chunk
+
+    mm = dask.array.from_array(maps["rain_amount"].data, (size, -1, -1))
+    maps["rain_amount"].data = mm = mm.map_blocks(predict, meta=mm._meta)
+    maps["rain_mask"].data = dask.array.where(np.isnan(mm), np.nan, mm >= 1)
+    api.aggregate(maps, "dekad", day_start=6).load()
+    assert sum(computed) == len(mm)
+    days = Days.of(Maps.of(maps), Period(), 6)
+    total = sum(days.map(lambda _, seen: seen.mm.sum(), "Adding"))
+    assert sum(computed) == 2 * len(mm)
+    assert total == pytest.approx(float(windows()["rain_amount"].sum()), 1e-5)
+
+
+def test_decades_without_a_map_are_left_out(caplog):
+    days = api.aggregate(xr.concat([windows("1974-01-01", 1), windows(days=2)], "time"), "day")
+    assert list(days["time"].dt.year) == [1974, 2021, 2021]
+    assert "1 day up to 1974-01-01, and then none until 2021-01-01" in caplog.text
