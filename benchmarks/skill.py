@@ -20,8 +20,8 @@ from rainmap.maps.store import MapStore
 from rainmap.models.architectures import ARCHITECTURES
 from rainmap.rain.imerg import open_imerg
 from rainmap.training.config import load_config
-from rainmap.training.distortions import blur
-from rainmap.training.inputs import Inputs, open_job
+from rainmap.training.job import open_job
+from rainmap.training.samples import blur
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/west-africa-2016"
 MERGIR, IMERG = DATA / "mergir", DATA / "imerg"
@@ -126,9 +126,9 @@ def architectures(*archs):
         for region in (AREA, "north-ghana"):
             settings = {"start": TEST_DAY, "region": region, "imerg_labels": 8 * SAMPLED_CELLS}
             config = load_config(settings | NETWORKS[arch] | {"augment": False}, {})
-            task = open_job(Inputs(MERGIR, imerg=IMERG), config, None, "auto", 0).task
-            rain = task.samples.rain
-            masks = (task.predict(model, np.arange(len(rain)))["mask"] for model in models)
+            job = open_job(MERGIR, config, imerg=IMERG)
+            rain = job.samples.rain
+            masks = (job.predict(model, np.arange(len(rain)))["mask"] for model in models)
             scores = pd.DataFrame(Counts.of(mask.astype(float), rain).scores() for mask in masks)
             rows[arch] |= {
                 f"CSI {region}": "{:.3f} ({:.3f}-{:.3f})".format(

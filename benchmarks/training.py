@@ -22,7 +22,7 @@ from rainmap import api
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.seviri.level15 import full_disk
 from rainmap.imagery.source import SensorInfo
-from rainmap.training import inputs
+from rainmap.training import job
 
 INTERVAL = pd.Timedelta("15min")
 SLOTS = pd.date_range("2018-07-01", "2021-01-01", freq=INTERVAL, inclusive="left")
@@ -53,7 +53,7 @@ def train(arch):
     # Memory does not depend on the number of epochs.
     config = {"arch": arch, "schedule": {"max_epochs": 1}}
     archive = Archive(DESCRIPTION, INTERVAL, copies)
-    with mock.patch.object(inputs, "open_imagery", return_value=archive):
+    with mock.patch.object(job, "open_imagery", return_value=archive):
         api.train("made up", gauges=gauges, stations=stations, config=config)
     print(f"{len(reads):,} images, none read over {max(reads.values())} time", file=sys.stderr)
 

@@ -12,5 +12,5 @@ from ._plot import plot as plot
 from ._predict import predict as predict
 from ._season import season as season
 from ._train import train as train
-from ._tune import tune as tune
+from ._train import tune as tune
 from ._verify import verify as verify

@@ -104,8 +104,9 @@ def main() -> None:
     logger.setLevel(logging.INFO)
 
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    main.add_command(
-        getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name)
-    )
+# A module holds the command that it is named for, or lists several as `COMMANDS`.
+for _found in pkgutil.iter_modules(commands.__path__):
+    _module = importlib.import_module(f"{commands.__name__}.{_found.name}")
+    for _command in getattr(_module, "COMMANDS", None) or [getattr(_module, _found.name)]:
+        main.add_command(_command)
 _accept_debug(main)

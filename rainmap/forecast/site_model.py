@@ -11,7 +11,7 @@ from torch import nn
 from rainmap.core.windows import DAY
 from rainmap.forecast.examples import Split
 from rainmap.forecast.model import Forecaster, Settings
-from rainmap.models.model_file import load_model_file, save_model_file
+from rainmap.models.model import load_model_file, save_model_file
 from rainmap.rain.daily import WEATHER, DailySeries
 
 _KIND = "daily forecast"

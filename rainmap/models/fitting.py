@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
+from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
 from rainmap.core.errors import RainmapError
@@ -17,7 +18,7 @@ _EVALUATION_BATCH = 256
 _CPU = torch.device("cpu")
 
 
-class Rows(Protocol):
+class Indexable(Protocol):
     """Examples that can be fetched by index, as from a `TensorDataset`."""
 
     def __len__(self) -> int: ...
@@ -25,18 +26,17 @@ class Rows(Protocol):
     def __getitem__(self, rows: Tensor, /) -> Sequence[Tensor]: ...
 
 
-@dataclass(frozen=True)
-class Schedule:
-    learning_rate: float = 1e-3
-    weight_decay: float = 0.0
-    batch_size: int = 32
-    max_epochs: int = 400
-    patience: int = 10  # epochs without a lower validation loss before stopping
+class Schedule(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    batch_size: int = Field(default=32, ge=2)
+    max_epochs: int = Field(default=400, ge=1, le=100_000)
+    patience: int = Field(default=10, ge=1)  # epochs without a lower validation loss
     anneal: bool = False  # lower the learning rate in even steps, to nothing after `max_epochs`
 
 
 @dataclass
-class History:
+class LossCurve:
     """The mean loss of each epoch. `best_epoch` counts from 1; its weights are the ones kept."""
 
     training: list[float] = field(default_factory=list)
@@ -55,13 +55,13 @@ def seeded(seed: int) -> Iterator[None]:
 def fit(
     module: nn.Module,
     loss: Loss,
-    training: Rows,
-    validation: Rows | None,
+    training: Indexable,
+    validation: Indexable | None,
     schedule: Schedule,
     *,
     device: torch.device = _CPU,
-    after_epoch: Callable[[History], None] | None = None,
-) -> History:
+    after_epoch: Callable[[LossCurve], None] | None = None,
+) -> LossCurve:
     """Fit `module` in place, leaving it on `device` in evaluation mode.
 
     It keeps the weights of the epoch with the lowest validation loss or, without validation
@@ -71,7 +71,7 @@ def fit(
     optimiser = torch.optim.Adam(
         module.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    history, best_loss, best_weights = History(), math.inf, None
+    curve, best_loss, best_weights = LossCurve(), math.inf, None
     for epoch in range(1, schedule.max_epochs + 1):
         if schedule.anneal:
             remaining = 1 - (epoch - 1) / schedule.max_epochs
@@ -85,32 +85,32 @@ def fit(
             optimiser.step()
             total += batch_loss.detach() * len(rows)
         module.eval()
-        history.training.append(total.item() / len(training))
+        curve.training.append(total.item() / len(training))
         if validation is None:
-            history.best_epoch = epoch if math.isfinite(history.training[-1]) else 0
+            curve.best_epoch = epoch if math.isfinite(curve.training[-1]) else 0
         else:
-            history.validation.append(mean_loss(loss, validation, schedule.batch_size, device))
-            if history.validation[-1] < best_loss:
-                history.best_epoch, best_loss = epoch, history.validation[-1]
+            curve.validation.append(mean_loss(loss, validation, schedule.batch_size, device))
+            if curve.validation[-1] < best_loss:
+                curve.best_epoch, best_loss = epoch, curve.validation[-1]
                 best_weights = copy.deepcopy(module.state_dict())
         if after_epoch:
-            after_epoch(history)
-        if epoch - history.best_epoch >= schedule.patience:
+            after_epoch(curve)
+        if epoch - curve.best_epoch >= schedule.patience:
             break
-    if not history.best_epoch:
+    if not curve.best_epoch:
         raise RainmapError("Training diverged: the loss is not a number. Lower the learning rate.")
     if best_weights is not None:
         module.load_state_dict(best_weights)
-    return history
+    return curve
 
 
-def batches(rows: Rows, size: int, device: torch.device = _CPU) -> Iterator[list[Tensor]]:
+def batches(rows: Indexable, size: int, device: torch.device = _CPU) -> Iterator[list[Tensor]]:
     """Go through the rows in order, for evaluation."""
     for some in torch.arange(len(rows)).split(max(size, _EVALUATION_BATCH)):
         yield [tensor.to(device) for tensor in rows[some]]
 
 
 @torch.no_grad()
-def mean_loss(loss: Loss, rows: Rows, batch_size: int, device: torch.device = _CPU) -> float:
+def mean_loss(loss: Loss, rows: Indexable, batch_size: int, device: torch.device = _CPU) -> float:
     total = sum(loss(*batch).item() * len(batch[0]) for batch in batches(rows, batch_size, device))
     return total / len(rows)

@@ -1,6 +1,7 @@
-"""What every network offers. Networks need only torch and numpy."""
+"""What every network offers, and the simplest one. Networks need only torch and numpy."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -31,14 +32,14 @@ class Network(nn.Module, ABC):
     def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs: ...
 
     @abstractmethod
-    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
+    def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         """What training must keep about some output pixels, as (batch, pixel, ...).
 
         It depends on no weight, so it is worked out once however long training goes on.
         """
 
     @abstractmethod
-    def answer(self, examples: Tensor) -> Outputs:
+    def head(self, examples: Tensor) -> Outputs:
         """For examples as (example, ...), give what `forward` gives at their pixels."""
 
 
@@ -48,7 +49,7 @@ _ACCELERATOR_BATCH = 1024
 
 
 class PatchNetwork(Network):
-    """Subclasses write `answer`, for patches as (patch, time, channel, 32, 32)."""
+    """Subclasses write `head`, for patches as (patch, time, channel, 32, 32)."""
 
     slides = True
 
@@ -58,7 +59,7 @@ class PatchNetwork(Network):
     def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
         return self.slide(kelvin)
 
-    def examples(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
+    def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         return _all_patches(kelvin)[:, rows, columns]
 
     def slide(self, kelvin: Tensor, batch_size: int | None = None) -> Outputs:
@@ -69,7 +70,7 @@ class PatchNetwork(Network):
         pixels = torch.arange(shape.numel(), device=kelvin.device)
         height, width = shape[1:]
         parts = [
-            self.answer(patches[some // (height * width), some // width % height, some % width])
+            self.head(patches[some // (height * width), some // width % height, some % width])
             for some in pixels.split(size)
         ]
         return {name: torch.cat([part[name] for part in parts]).view(shape) for name in parts[0]}
@@ -83,3 +84,35 @@ def scaled(kelvin: Tensor) -> Tensor:
 def _all_patches(kelvin: Tensor) -> Tensor:
     """A view, not a copy, as (batch, y, x, time, channel, 32, 32)."""
     return kelvin.unfold(3, PATCH, 1).unfold(4, PATCH, 1).permute(0, 3, 4, 1, 2, 5, 6)
+
+
+@dataclass(frozen=True)
+class ColdCloudLayout:
+    """The defaults are those of the GOES Precipitation Index."""
+
+    threshold_k: float = 235.0
+    mm_per_cold_hour: float = 3.0
+
+
+class ColdCloud(Network):
+    outputs = ("mask", "amount")
+    bytes_per_value = 8
+
+    def __init__(self, layout: ColdCloudLayout, window_hours: float) -> None:
+        super().__init__()
+        self.layout = layout
+        self.window_hours = window_hours
+
+    def margin(self, pixel_km: float) -> Margin:
+        return Margin(0, 0)
+
+    def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
+        return self.head(kelvin[:, :, 0])
+
+    def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
+        return kelvin[:, :, 0, rows, columns].transpose(1, 2)
+
+    def head(self, examples: Tensor) -> Outputs:
+        cold_images = (examples < self.layout.threshold_k).sum(dim=1)
+        mm_per_image = self.layout.mm_per_cold_hour * self.window_hours / examples.shape[1]
+        return {"mask": cold_images > 0, "amount": cold_images * mm_per_image}

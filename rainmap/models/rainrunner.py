@@ -100,7 +100,7 @@ class RainRunner(PatchNetwork):
         last.bias.fill_(-3)
         self.get_parameter("image_mlp.3.bias").fill_(-1)
 
-    def answer(self, examples: Tensor) -> Outputs:
+    def head(self, examples: Tensor) -> Outputs:
         features = self.block(scaled(examples).flatten(0, 1))
         scores = self.image_mlp(features.permute(0, 2, 3, 1).flatten(1))
         return self._join(scores.view(examples.shape[:2]))
@@ -150,9 +150,10 @@ class ConvLstm(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         hidden = cell = images.new_zeros(len(images), self.memory, *images.shape[-2:])
         for image in images.unbind(1):
-            admit, forget, show, news = self.gates(torch.cat([image, hidden], 1)).chunk(4, 1)
-            cell = forget.sigmoid() * cell + admit.sigmoid() * news.tanh()
-            hidden = show.sigmoid() * cell.tanh()
+            gates = self.gates(torch.cat([image, hidden], 1))
+            input_gate, forget_gate, output_gate, cell_gate = gates.chunk(4, 1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * cell_gate.tanh()
+            hidden = output_gate.sigmoid() * cell.tanh()
         return hidden
 
 
@@ -167,7 +168,7 @@ class RainRunnerR(PatchNetwork):
         self.block = ConvBlock(directions * layout.memory, layout.filters, padded=True)
         self.mlp = perceptron(layout.filters[-1] * self.block.side**2, layout.units, layout.dropout)
 
-    def answer(self, examples: Tensor) -> Outputs:
+    def head(self, examples: Tensor) -> Outputs:
         images = scaled(examples)
         orders = zip(self.lstms, (images, images.flip(1)), strict=False)
         states = torch.cat([lstm(ordered) for lstm, ordered in orders], 1)

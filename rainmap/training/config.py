@@ -14,16 +14,22 @@ from rainmap.core.rain import RAIN_THRESHOLD_MM
 from rainmap.core.text import listed
 from rainmap.core.windows import parse_window
 from rainmap.imagery.source import CHANNELS
-from rainmap.models.architectures import ARCHITECTURES, complete_layout, layout_names
+from rainmap.models.architectures import (
+    ARCHITECTURES,
+    complete_layout,
+    find_architecture,
+    layout_names,
+)
 from rainmap.models.fitting import Schedule
 from rainmap.models.model import ModelCard
-from rainmap.training.thresholds import Rule
 
 DEFAULT_ARCH = "cloud-stats"
 MAX_CONFIG_BYTES = 2**20
 _CONFIGS = Path(__file__).parents[1] / "configs"
 
 ConfigLike = PathLike | Mapping[str, Any]
+# "paper" is a half on the output of a resampled, weighted network. Others take it as "frequency".
+ThresholdRule = Literal["frequency", "f1", "paper"]
 
 
 class _Section(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -31,18 +37,6 @@ class _Section(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @classmethod
     def _any_letter_case(cls, value: Any) -> str:
         return _as_name(value)
-
-
-class ScheduleConfig(_Section, frozen=True):
-    learning_rate: float = Field(default=1e-3, gt=0)
-    weight_decay: float = Field(default=0.0, ge=0)
-    batch_size: int = Field(default=32, ge=2)
-    max_epochs: int = Field(default=400, ge=1, le=100_000)
-    patience: int = Field(default=10, ge=1)
-    anneal: bool = False
-
-    def schedule(self) -> Schedule:
-        return Schedule(**self.model_dump())
 
 
 class BalanceConfig(_Section, frozen=True):
@@ -81,13 +75,13 @@ class TrainingConfig(_Section, frozen=True):
     interpolate: bool = True
     augment: bool = True  # distort the imagery for cloud-stats; turn and mirror patches
     rain_threshold_mm: float = Field(default=RAIN_THRESHOLD_MM, gt=0)
-    threshold: Rule = "frequency"
+    threshold: ThresholdRule = "frequency"
     start: str | None = None
     end: str | None = None
     region: str | tuple[float, float, float, float] | None = None
     imerg_labels: int = Field(default=20_000, ge=100, le=5_000_000)
     layout: dict[str, Any] = {}
-    schedule: ScheduleConfig = ScheduleConfig()
+    schedule: Schedule = Schedule()
     balance: BalanceConfig = BalanceConfig()
     split: SplitConfig = SplitConfig()
     search: SearchConfig = SearchConfig()
@@ -117,7 +111,7 @@ class TrainingConfig(_Section, frozen=True):
         complete_layout(self.arch, self.layout)
         if parse_window(self.window) % parse_window(self.interval or self.window):
             raise ValueError(f"an interval of {self.interval} does not divide {self.window}")
-        if self.threshold == "paper" and not self.arch.startswith("rainrunner"):
+        if self.threshold == "paper" and find_architecture(self.arch).recipe != "patches":
             raise ValueError(
                 "the paper's threshold is for rainrunner and rainrunner-r. For its split alone, "
                 'write a config with split.method = "paper"'
@@ -162,7 +156,8 @@ def load_config(
     settings = _validated(_overlay(defaults, given), source)
     if base and (changed := [name for name in _differences(settings, base) if name in given]):
         raise UsageError(
-            f"A model that is fine-tuned keeps its {changed[0]}. Leave out that setting, or --from."
+            f"A model that is fine-tuned keeps its {changed[0]}. Leave out that setting, or "
+            "train a new model."
         )
     return settings
 

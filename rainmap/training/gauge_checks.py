@@ -1,13 +1,14 @@
-"""Gauges that disagree with the imagery in the two usual ways: a clog, or a wrong clock."""
+"""Gauges beside the imagery: their whole days, and signs of a clog or of a wrong clock."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rainmap.core.rain import Places, RainSource, is_rain
 from rainmap.core.text import listed
-from rainmap.core.windows import HOUR, Windows
-from rainmap.training.daily_gauges import gauge_days
-from rainmap.training.labels import Labels
+from rainmap.core.windows import DAY, HOUR, Windows
+from rainmap.training.labels import Labels, day_of
 from rainmap.training.samples import Samples
 
 _STORM_K = 215.0  # a top this cold for an hour nearly always belongs to a storm
@@ -18,6 +19,32 @@ _LAG_HOURS = np.arange(-12, 13)
 _FEWEST_RAINY_FOR_LAG = 20
 _BETTER_BY = 0.1  # in correlation; rain leads its anvil a little even at a good gauge
 _CLEAR_AGREEMENT = 0.3
+
+
+class GaugeDays(NamedTuple):
+    rows: np.ndarray
+    day_mm: np.ndarray  # for each row, the reading of the day that holds it
+    readings: np.ndarray  # each of those once
+
+
+def gauge_days(samples: Samples, rows: np.ndarray, gauges: Labels) -> GaugeDays:
+    """The readings of daily gauges, on days that have imagery for every window."""
+    found = [GaugeDays(rows[:0], np.empty(0), np.empty(0))]
+    for place, own in samples.by_place(rows):
+        station = samples.places[np.array([place])]
+        if (hour := gauges.day_starts.get(station.names[0])) is None:
+            continue
+        starts = pd.DatetimeIndex(samples.start[own])
+        day, dates = pd.factorize(day_of(starts, hour, samples.window))
+        mm, day_before = (
+            gauges.source.depth_at(Windows(dates + hour - back * DAY, DAY), station)[:, 0]
+            for back in (0, 1)
+        )
+        # After a gap only dry readings are trusted, and keeping those alone would dry the model.
+        whole = ~np.isnan(mm + day_before) & (np.bincount(day) == DAY // samples.window)
+        kept = whole[day]
+        found.append(GaugeDays(own[kept], mm[day[kept]], mm[whole]))
+    return GaugeDays(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def check_gauges(samples: Samples, gauges: Labels, rows: np.ndarray) -> list[str]:

@@ -1,63 +1,233 @@
-"""A training job: its inputs read once, ready for one fit or for many."""
+"""A training job: imagery, labels and settings, checked against one another and read once."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 
-from rainmap.core.errors import RainmapError
-from rainmap.models.model import Model
-from rainmap.training.daily_gauges import calibrated_on_daily_gauges
-from rainmap.training.labels import Labels
-from rainmap.training.recipe import Task
-from rainmap.training.splits import Division
-from rainmap.training.trainer import divide_rows, train_on
+from rainmap import __version__
+from rainmap.core.errors import RainmapError, Unreadable, UsageError
+from rainmap.core.files import Paths
+from rainmap.core.input_spec import InputSpec
+from rainmap.core.provenance import Provenance
+from rainmap.core.regions import parse_region
+from rainmap.core.text import listed, option
+from rainmap.core.windows import Period, Windows, parse_window
+from rainmap.imagery.opening import Imagery, open_imagery
+from rainmap.imagery.prepare import check_fit, windows_with_imagery
+from rainmap.imagery.source import ImageSource
+from rainmap.models.architectures import Architecture, complete_layout, find_architecture
+from rainmap.models.devices import resolve_device
+from rainmap.models.model import Model, ModelCard
+from rainmap.rain.gauges.reader import read_gauges
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gridded import GriddedRain
+from rainmap.rain.imerg import open_imerg
+from rainmap.rain.tables.reader import TableLike
+from rainmap.training.config import TrainingConfig
+from rainmap.training.gauge_checks import check_gauges
+from rainmap.training.labels import Labels, gauge_labels, imerg_cells
+from rainmap.training.samples import Collector, Samples
 
-_ONLY_A_START = {"method": "time", "test_share": 0.0}
+_BATCH_BYTES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    task: Task
+    """The inputs, read once, and everything else that a fit needs but its rows."""
+
+    samples: Samples
     sources: list[tuple[Labels, np.ndarray]]  # IMERG, then gauges, each with its rows
-    unreadable: list[str]
+    unreadable: Unreadable
+    card: ModelCard
+    config: TrainingConfig
+    device: torch.device
+    seed: int
+    base: Model | None = None  # the model to start from
 
-    def train(self, task: Task | None = None) -> Model:
-        """Fit on each source of labels in turn, starting each time from the last model.
+    @property
+    def architecture(self) -> Architecture:
+        return find_architecture(self.card.arch)
 
-        The rows are divided by the job's own seed, so that every trial is scored on the same.
-        """
-        task = task or self.task
-        model = task.base
-        for labels, division in self.divisions:
-            model = train_on(task.starting_from(model), division, labels)
-        if model is None:
-            raise RainmapError(
-                "No window has a label: daily gauges cannot tell when in the day it rained. "
-                "Add --imerg or --from west-africa-v1, and they will calibrate its amounts."
-            )
-        if model is task.base:
-            model = task.new_model()
-        labels, rows = self.sources[-1]
-        return calibrated_on_daily_gauges(task, model, labels, rows) if labels.day_starts else model
+    def starting_from(self, base: Model | None) -> "Job":
+        if base is self.base or base is None:
+            return self
+        card = base.card.model_copy(update={"settings": self.card.settings, "scores": []})
+        return replace(self, card=card, base=base)
 
-    @cached_property
-    def divisions(self) -> list[tuple[Labels, Division]]:
-        """Times that test the finished model are kept from the earlier fits too."""
-        samples, split = self.task.samples, self.task.config.split
-        divisions: list[tuple[Labels, Division]] = []
-        tested = samples.start[:0]
-        for labels, rows in reversed(self.sources):
-            rows = rows[~np.isnan(samples.rain[rows]) & ~np.isin(samples.start[rows], tested)]
-            if not len(rows):
-                continue
-            from_nothing = labels is self.sources[0][0] and not self.task.base
-            from_nothing |= self.task.card.arch == "cold-cloud"  # it keeps nothing of its start
-            own = split.model_copy(update=_ONLY_A_START) if divisions else split
-            division = divide_rows(
-                samples, rows, own, self.task.seed, needs_both_kinds=from_nothing
-            )
-            divisions.insert(0, (labels, division))
-            if split.method != "stations":  # which are tested at every time
-                tested = np.unique(samples.start[divisions[-1][1].test])
-        return divisions
+    def new_model(self) -> Model:
+        model = Model(self.card)
+        if self.base:
+            model.load_state_dict(self.base.state_dict())
+        return model
+
+    @torch.no_grad()
+    def predict(self, model: Model, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's outputs for some rows: what its maps hold at those pixels."""
+        size = max(_BATCH_BYTES // self.samples.observed(rows[:1]).nbytes, 1)
+        model.to(self.device).eval()
+        parts = [
+            model.interpret(model.network.head(self.samples.observed(some).to(self.device)))
+            for some in np.split(rows, range(size, len(rows), size))
+        ]
+        model.cpu()
+        return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+logger = logging.getLogger(__name__)
+
+# Of each window. A long record has so many windows that one altered copy of each is enough.
+_DISTORTIONS, _DISTORTIONS_IN_A_LONG_RECORD, _LONG_RECORD_WINDOWS = 3, 1, 240
+
+
+def open_job(
+    imagery: Imagery,
+    config: TrainingConfig,
+    *,
+    gauges: Paths | pd.DataFrame | None = None,
+    stations: TableLike | None = None,
+    imerg: Paths | None = None,
+    base: Model | None = None,
+    device: str = "auto",
+    seed: int = 0,
+) -> Job:
+    if gauges is None and imerg is None:
+        raise UsageError(
+            f"Training needs labels. Give {option('gauges')}, {option('imerg')} or both."
+        )
+    chosen_device = resolve_device(device)
+    period = Period.parse(config.start, config.end)
+    region = parse_region(config.region) if config.region else None
+    window = parse_window(base.card.needs.window if base else config.window)
+    source = open_imagery(imagery, period)
+    record = None
+    if gauges is not None:
+        record = read_gauges(gauges, stations, config.gauges, window=window)
+    gridded = None if imerg is None else _one_imerg(imerg)
+    observed = [one for one in (gridded, record) if one is not None]
+
+    simulated = record is not None and record.simulated
+    model = _blank_model(config, source, base, seed=seed, simulated=simulated)
+    starts = [_labelled_starts(source, one, period, window) for one in observed]
+    windows = Windows(starts[0].union(starts[-1]), window)
+    labels = []
+    if gridded is not None:
+        seen = source.description.covered or source.description.grid
+        count = config.imerg_labels // len(starts[0])
+        labels.append(Labels(gridded, imerg_cells(gridded.grid, seen, region, count, seed)))
+    if record is not None:
+        labels.append(gauge_labels(record, source.description, region))
+
+    distortions = 0
+    if config.augment and find_architecture(config.arch).recipe == "statistics":
+        long = len(windows) > _LONG_RECORD_WINDOWS
+        distortions = _DISTORTIONS_IN_A_LONG_RECORD if long else _DISTORTIONS
+    collector = Collector(source, model.network, model.card.needs, distortions, seed)
+    threshold_mm = model.card.rain_threshold_mm
+    samples, sources = _read_samples(collector, labels, windows, threshold_mm)
+    for doubt in check_gauges(samples, *sources[-1]) if record is not None else ():
+        logger.warning("%s", doubt)
+
+    unreadable = Unreadable({*source.unreadable, *collector.unreadable})
+    unreadable.update(*(one.unreadable for one in observed))
+    return Job(samples, sources, unreadable, model.card, config, chosen_device, seed, base)
+
+
+def _one_imerg(paths: Paths) -> GriddedRain:
+    products = open_imerg(paths)
+    if len(products) > 1:
+        names = listed(product.name for product in products)
+        raise RainmapError(f"The IMERG files mix {names}. Train on one run and version at a time.")
+    return products[0]
+
+
+_PIXEL_TOLERANCE = 0.05  # for networks that count in pixels
+
+
+def _blank_model(
+    config: TrainingConfig, source: ImageSource, base: Model | None, *, seed: int, simulated: bool
+) -> Model:
+    """A model that fits the imagery and is yet to be trained."""
+    before = base.card.provenance if base else Provenance()
+    simulated = simulated or source.description.simulated or before.simulated
+    seen = {"sensor": source.description.sensor, "simulated": simulated}
+    started = {"seed": seed, "from": base and base.name, "rainmap_version": __version__}
+    about: dict[str, Any] = {
+        "notes": config.notes,
+        "provenance": before.model_copy(update=seen),
+        "settings": config.recorded() | started,
+        "scores": [],
+    }
+    if base:
+        card = base.card.model_copy(update=about)
+    else:
+        card = ModelCard(
+            arch=config.arch,
+            layout=complete_layout(config.arch, config.layout),
+            needs=_needs(config, source),
+            rain_threshold_mm=config.rain_threshold_mm,
+            **about,
+        )
+    check_fit(source, card.needs, base.name if base else config.arch)
+    try:
+        return Model(card)
+    except ValueError as error:
+        raise UsageError(f"Cannot build this model: {error}. Change its settings.") from error
+
+
+def _needs(config: TrainingConfig, source: ImageSource) -> InputSpec:
+    pixel_km = source.description.pixel_km
+    needs = find_architecture(config.arch).needs(
+        InputSpec(
+            parse_window(config.window).to_pytimedelta(),
+            config.channels,
+            source.interval.to_pytimedelta(),
+            (pixel_km * (1 - _PIXEL_TOLERANCE), pixel_km * (1 + _PIXEL_TOLERANCE)),
+            config.interpolate,
+        )
+    )
+    if config.interval:
+        return replace(needs, interval=parse_window(config.interval).to_pytimedelta())
+    return needs
+
+
+def _labelled_starts(
+    source: ImageSource, rain: Gauges | GriddedRain, period: Period, length: pd.Timedelta
+) -> pd.DatetimeIndex:
+    """The starts of windows that have imagery, within the time that the labels cover."""
+    windows = windows_with_imagery(source, period, length)
+    covered = rain.period.padded(length).holds(windows.starts)
+    if not covered.any():
+        imagery = windows.period if len(windows) else period
+        raise RainmapError(
+            f"The imagery ({imagery}) and {rain.name} ({rain.period}) share no window. "
+            "Give both for the same period."
+        )
+    return windows.starts[covered]
+
+
+def _read_samples(
+    collector: Collector, labels: Sequence[Labels], windows: Windows, threshold_mm: float
+) -> tuple[Samples, list[tuple[Labels, np.ndarray]]]:
+    """Also gives each source of labels with its rows. None may be without any."""
+    samples = collector.collect(labels, windows, threshold_mm)
+    source_of = np.repeat(np.arange(len(labels)), [len(one.places) for one in labels])
+    of_rows = source_of[samples.place] if samples else source_of[:0]
+    sources = [(one, np.flatnonzero(of_rows == number)) for number, one in enumerate(labels)]
+    empty = [one.source.name for one, rows in sources if not len(rows)]
+    side = collector.network.margin(collector.source.description.pixel_km).total + 1
+    need = f"a complete window of rain, and whole images of the {side} × {side} pixels around it"
+    if samples is None or empty:
+        unreadable = f" {collector.unreadable.summary()}" if collector.unreadable else ""
+        raise RainmapError(
+            f"No window has a label from {listed(empty)}: no place has {need}. "
+            f"Check the inputs with `rainmap info`.{unreadable}"
+        )
+    gauge_names = {name for one in labels if one.are_gauges for name in one.places.names}
+    if unused := sorted(gauge_names - set(samples.places.names[np.unique(samples.place)])):
+        logger.warning("Leaving out %s, for want of %s.", listed(unused), need)
+    return samples, sources

@@ -12,7 +12,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.grid import Bounds, centres, find_pixels, geographic_bounds
 from rainmap.core.rain import Places, RainSource
 from rainmap.core.regions import Region
-from rainmap.core.text import counted, format_bounds, listed
+from rainmap.core.text import counted, format_bounds, listed, option
 from rainmap.core.windows import DAY, Windows
 from rainmap.imagery.source import SensorInfo
 from rainmap.rain.gauges.record import Gauges
@@ -56,7 +56,7 @@ def gauge_labels(gauges: Gauges, imagery: SensorInfo, region: Region | None) -> 
     if not len(places):
         raise RainmapError(
             f"No gauge has coordinates ({listed(gauges.unplaced)}). "
-            "Give --stations, a table of station,lat,lon."
+            f"Give {option('stations')}, a table of station,lat,lon."
         )
     if region:
         places = places[region.contains(places.lon, places.lat)]

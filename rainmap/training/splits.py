@@ -1,14 +1,21 @@
-"""Dividing labelled rows into training, validation and test sets."""
+"""Holding rows out, and scoring on them beside a cold-cloud threshold fitted on the rest."""
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.text import counted
+from rainmap.core.scores import Counts
+from rainmap.core.text import counted, option
 from rainmap.core.windows import DAY, HOUR
+from rainmap.models.model import COLD_CLOUD, DEFAULT_MODEL, Model
 from rainmap.training.config import SplitConfig
+from rainmap.training.job import Job
+from rainmap.training.recipes import fit_temperature
 from rainmap.training.samples import Samples
 
 # A storm lasts hours and a wet spell days, so blocks are as long as the record can afford.
@@ -18,7 +25,7 @@ _DEFAULT_TEST_SHARE = 0.15
 
 
 @dataclass(frozen=True, eq=False)
-class Division:
+class Folds:
     """Arrays of rows. `pool` is all but the test set, and each fold is a part of it."""
 
     pool: np.ndarray
@@ -30,7 +37,7 @@ class Division:
         return np.setdiff1d(self.pool, fold)
 
 
-def divide(samples: Samples, rows: np.ndarray, config: SplitConfig, seed: int) -> Division:
+def split_rows(samples: Samples, rows: np.ndarray, config: SplitConfig, seed: int) -> Folds:
     generator = np.random.default_rng(seed)
     if config.method == "paper":
         return _as_in_the_paper(samples, rows, config.rainy_windows, generator)
@@ -52,33 +59,33 @@ def divide(samples: Samples, rows: np.ndarray, config: SplitConfig, seed: int) -
         raise RainmapError(f"All labels are from one {unit}, so none can be held out. Add more.")
 
     share = config.test_share
-    if share is None:
-        share = _DEFAULT_TEST_SHARE * (starts.floor("D").nunique() >= _DAYS_FOR_A_TEST_SET)
+    if share is None and starts.floor("D").nunique() >= _DAYS_FOR_A_TEST_SET:
+        share = _DEFAULT_TEST_SHARE
     test = np.zeros(len(rows), bool)
     if share and groups.max() >= 2:
-        test = _deal(groups, samples.rain[rows], max(round(1 / share), 3), generator) == 0
+        test = _assign_folds(groups, samples.rain[rows], max(round(1 / share), 3), generator) == 0
     pool = rows[~test]
-    fold = _deal(groups[~test], samples.rain[pool], config.folds, generator)
-    return Division(pool, [pool[fold == number] for number in np.unique(fold)], rows[test], method)
+    fold = _assign_folds(groups[~test], samples.rain[pool], config.folds, generator)
+    return Folds(pool, [pool[fold == number] for number in np.unique(fold)], rows[test], method)
 
 
-def _deal(
-    groups: np.ndarray, rain: np.ndarray, hands: int, generator: np.random.Generator
+def _assign_folds(
+    groups: np.ndarray, rain: np.ndarray, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Deal whole groups out, wettest first, so that each hand gets a like share of the rain."""
+    """Assign whole groups to folds, stratified by their rain."""
     _, groups = np.unique(groups, return_inverse=True)
     rainy = np.bincount(groups, rain)
-    hands = min(hands, len(rainy))
+    count = min(count, len(rainy))
     wettest_first = np.lexsort((generator.random(len(rainy)), -rainy))
-    rounds = [generator.permutation(hands) for _ in range(0, len(rainy), hands)]
-    hand = np.empty(len(rainy), int)
-    hand[wettest_first] = np.concatenate(rounds)[: len(rainy)]
-    return hand[groups]
+    rounds = [generator.permutation(count) for _ in range(0, len(rainy), count)]
+    fold = np.empty(len(rainy), int)
+    fold[wettest_first] = np.concatenate(rounds)[: len(rainy)]
+    return fold[groups]
 
 
 def _as_in_the_paper(
     samples: Samples, rows: np.ndarray, rainy_each: int, generator: np.random.Generator
-) -> Division:
+) -> Folds:
     """Random windows of the last year, at its own ratio of dry to rain. Storms leak across."""
     years = pd.DatetimeIndex(samples.start[rows]).year
     last = rows[years == years.max()]
@@ -95,4 +102,77 @@ def _as_in_the_paper(
         for n in (0, 1)
     )
     method = f"random windows of {years.max()}, as in the paper: one storm can be on both sides"
-    return Division(np.setdiff1d(rows, test), [validation], test, method)
+    return Folds(np.setdiff1d(rows, test), [validation], test, method)
+
+
+BASELINE = "fitted cold-cloud"
+FEWEST_RAINY_WINDOWS = 50  # with fewer, CSI is uncertain by more than any two models differ
+
+
+class Assessment:
+    """Adds up over the folds of a cross-validation."""
+
+    def __init__(self, job: Job) -> None:
+        self._trial_job = job
+        self._counts: dict[tuple[str, str], Counts] = defaultdict(Counts)
+        self._seen_before: set[str] = set()
+
+    def add(self, split: str, model: Model, training: np.ndarray, held_out: np.ndarray) -> None:
+        job, samples = self._trial_job, self._trial_job.samples
+        calls = {
+            model.card.arch: job.predict(model, held_out)["mask"],
+            BASELINE: samples.kelvin[held_out].min(axis=1) < fit_temperature(job, training),
+        }
+        for product, mask in calls.items():
+            self._counts[split, product] += Counts.of(mask.astype(float), samples.rain[held_out])
+        if job.card.provenance.seen.overlaps(samples.windows(held_out)).any():
+            self._seen_before.add(split)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """For each split, the model and then the baseline. An undefined score is None."""
+        return [
+            {"split": split, "product": product, "seen_before": split in self._seen_before}
+            | asdict(counts)
+            | {
+                name: None if math.isnan(score) else score
+                for name, score in counts.scores().items()
+            }
+            for (split, product), counts in self._counts.items()
+        ]
+
+
+def verdict(scores: list[dict[str, Any]], *, from_gauges_alone: bool = False) -> str:
+    """Plain words on the last split that has enough rain to judge by."""
+    if not scores:
+        return "No window was held out: daily gauges set the amounts, and leave the mask as it was."
+    advice = ""
+    if from_gauges_alone:
+        advice = (
+            f" With few labels, fine-tuning is safer: give {fine_tuning()} and no {option('arch')}."
+        )
+    pairs = list(zip(scores[::2], scores[1::2], strict=True))
+    enough = [pair for pair in pairs if _rainy(pair[0]) >= FEWEST_RAINY_WINDOWS]
+    if not enough:
+        return (
+            f"Too few rainy windows were held out ({max(map(_rainy, scores))}; "
+            f"{FEWEST_RAINY_WINDOWS} are needed) to tell whether this model beats a cold-cloud "
+            f"threshold.{advice}"
+        )
+    model, baseline = enough[-1]
+    csi, split = f"CSI {model['csi']:.3f}", model["split"]
+    if model["product"] == COLD_CLOUD:
+        return f"This model is the cold-cloud threshold: {csi} in {split}."
+    figures = f"a cold-cloud threshold: {csi} against {baseline['csi']:.3f} in {split}."
+    if model["csi"] <= baseline["csi"]:
+        return f"This model does NOT beat {figures} Prefer {option('arch', COLD_CLOUD)}.{advice}"
+    if model["seen_before"]:
+        figures += " The model that it started from saw some of those times, which flatters it."
+    return f"This model beats {figures}"
+
+
+def fine_tuning() -> str:
+    return option("from_model", DEFAULT_MODEL).replace("--from-model", "--from")
+
+
+def _rainy(row: dict[str, Any]) -> int:
+    return row["hits"] + row["misses"]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from rainmap.models.box_filters import box_mean, box_minimum, reach
+from rainmap.models.cloud_stats import box_mean, box_minimum, reach
 from rainmap.models.model import load_model
 from tests.support.training import world
 
@@ -49,7 +49,7 @@ def test_a_box_minimum_lies_between_those_of_the_whole_boxes_on_either_side():
 def test_training_examples_give_the_answers_of_the_map(model, storm):
     whole = model.network(storm, 4.0)
     rows, columns = torch.tensor([0, 7, 30]), torch.tensor([3, 39, 0])
-    at_pixels = model.network.answer(model.network.examples(storm, 4.0, rows, columns)[0])
+    at_pixels = model.network.head(model.network.features(storm, 4.0, rows, columns)[0])
 
     for name in ("logit", "amount"):
         torch.testing.assert_close(

@@ -44,7 +44,7 @@ def test_each_pixel_gets_the_answer_for_the_patch_around_it(arch, layout):
     assert network.margin(3.0) == (16, 15)
     for window, row, column in [(0, 0, 0), (0, 2, 1), (1, 0, 4), (1, 2, 4)]:
         patch = tile[window, :, :, row : row + 32, column : column + 32]
-        expected = network.answer(patch[None])["logit"][0]
+        expected = network.head(patch[None])["logit"][0]
         torch.testing.assert_close(answers[window, row, column], expected, atol=1e-5, rtol=1e-5)
 
 

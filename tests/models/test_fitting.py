@@ -26,14 +26,18 @@ def points(slope, noise=0.0):
 
 def test_annealed_fitting_reaches_least_squares():
     data = points(2, noise=0.5)
-    line, _ = fitted_line(data, None, Schedule(0.1, batch_size=16, max_epochs=60, anneal=True))
+    line, _ = fitted_line(
+        data, None, Schedule(learning_rate=0.1, batch_size=16, max_epochs=60, anneal=True)
+    )
 
     slope, _ = np.polyfit(*(tensor[:, 0] for tensor in data.tensors), 1)
     assert line.weight.item() == pytest.approx(slope, abs=0.01)
 
 
 def test_early_stopping_keeps_the_epoch_that_validation_liked_best():
-    line, history = fitted_line(points(2), points(1), Schedule(0.02, batch_size=32, patience=3))
+    line, history = fitted_line(
+        points(2), points(1), Schedule(learning_rate=0.02, batch_size=32, patience=3)
+    )
 
     assert line.weight.item() == pytest.approx(1, abs=0.05)
     assert len(history.validation) == history.best_epoch + 3

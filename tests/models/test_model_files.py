@@ -32,7 +32,7 @@ def test_the_papers_networks_are_within_five_percent_of_its_sizes(config, publis
     network = build_network(settings.arch, settings.layout, SEVIRI)
 
     assert sum(p.numel() for p in network.parameters()) == pytest.approx(published, rel=0.05)
-    assert network.answer(torch.full((3, 12, 1, 32, 32), 250.0))["logit"].shape == (3,)
+    assert network.head(torch.full((3, 12, 1, 32, 32), 250.0))["logit"].shape == (3,)
 
 
 def test_the_bundled_model_is_small_and_says_what_it_saw():

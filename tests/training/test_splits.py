@@ -5,10 +5,9 @@ import pytest
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.training.config import SplitConfig
-from rainmap.training.row_store import RowStore
-from rainmap.training.samples import Samples
-from rainmap.training.splits import divide
-from rainmap.training.thresholds import choose_threshold
+from rainmap.training.recipes import choose_threshold
+from rainmap.training.samples import RowStore, Samples
+from rainmap.training.splits import split_rows
 
 
 def record(days, stations=8, first="2018-07-01"):
@@ -25,40 +24,40 @@ def record(days, stations=8, first="2018-07-01"):
 )
 def test_no_block_of_time_is_on_two_sides(days, block, tested):
     samples, rows = record(days)
-    division = divide(samples, rows, SplitConfig(), seed=0)
-    parts = [*division.folds, division.test]
+    split = split_rows(samples, rows, SplitConfig(), seed=0)
+    parts = [*split.folds, split.test]
     blocks = [set(pd.DatetimeIndex(samples.start[part]).floor(block)) for part in parts]
 
-    assert len(division.folds) == 4
+    assert len(split.folds) == 4
     assert sorted(np.concatenate(parts)) == list(rows)
     assert sum(map(len, blocks)) == len(set().union(*blocks))
-    assert len(division.test) / len(rows) == pytest.approx(0.15 * tested, abs=0.03)
+    assert len(split.test) / len(rows) == pytest.approx(0.15 * tested, abs=0.03)
 
 
 def test_leaving_out_stations_keeps_each_on_one_side():
     samples, rows = record(10)
-    division = divide(samples, rows, SplitConfig(method="stations"), seed=0)
+    split = split_rows(samples, rows, SplitConfig(method="stations"), seed=0)
 
-    assert [len(set(samples.place[fold])) for fold in division.folds] == [2, 2, 2, 2]
-    assert {len(fold) for fold in division.folds} == {160}
+    assert [len(set(samples.place[fold])) for fold in split.folds] == [2, 2, 2, 2]
+    assert {len(fold) for fold in split.folds} == {160}
 
 
 def test_the_papers_split_takes_250_rainy_windows_twice_from_the_last_year():
     samples, rows = record(915)
-    division = divide(samples, rows, SplitConfig(method="paper"), seed=0)
+    split = split_rows(samples, rows, SplitConfig(method="paper"), seed=0)
     years = pd.DatetimeIndex(samples.start).year
 
-    for part in (division.folds[0], division.test):
+    for part in (split.folds[0], split.test):
         assert samples.rain[part].sum() == 250
         assert set(years[part]) == {2020}
         assert samples.rain[part].mean() == pytest.approx(samples.rain[years == 2020].mean(), 0.01)
-    assert not set(division.test) & set(division.pool)
-    assert set(years[division.without(division.folds[0])]) == {2018, 2019, 2020}
+    assert not set(split.test) & set(split.pool)
+    assert set(years[split.without(split.folds[0])]) == {2018, 2019, 2020}
 
 
 def test_the_papers_split_says_when_there_is_too_little_rain():
     with pytest.raises(RainmapError, match="takes 500 rainy windows"):
-        divide(*record(30), SplitConfig(method="paper"), seed=0)
+        split_rows(*record(30), SplitConfig(method="paper"), seed=0)
 
 
 def test_thresholds_match_the_frequency_or_give_the_best_f1():

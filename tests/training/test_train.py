@@ -7,9 +7,10 @@ import pytest
 from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.imagery.archive import Archive
-from rainmap.training import assessment
 from rainmap.training.config import load_config
-from rainmap.training.inputs import Inputs, open_job
+from rainmap.training.job import open_job
+from rainmap.training.splits import verdict
+from rainmap.training.trainer import plan_stages, train_model
 from tests.support.training import QUICK, START, window_totals, world
 
 INNER = (-1.1, 8.9, 0.1, 10.1)  # holds every station
@@ -58,12 +59,12 @@ def test_maps_keep_the_frequency_and_the_total_of_the_gauges(trained):
 @pytest.mark.parametrize("config", [QUICK, SMALL_RAINRUNNER], ids=["cloud-stats", "rainrunner"])
 def test_training_computes_at_a_station_what_the_native_map_holds(config):
     gauges = world().gauges(3)
-    job = open_job(Inputs(world().imagery, gauges), load_config(config, {}), None, "cpu", 0)
-    model, samples = job.train(), job.task.samples
+    job = open_job(world().imagery, load_config(config, {}), gauges=gauges, device="cpu")
+    model, samples = train_model(job, plan_stages(job)), job.samples
     in_training = np.full((9, 24), np.nan)
     window = (samples.start - START.to_datetime64()) // np.timedelta64(3, "h")
     rows = np.arange(len(window))
-    in_training[samples.place, window] = job.task.predict(model, rows)["probability"]
+    in_training[samples.place, window] = job.predict(model, rows)["probability"]
 
     maps = api.predict(world().imagery, INNER, model=model, grid="native")
     np.testing.assert_allclose(
@@ -103,7 +104,7 @@ def test_the_papers_protocol_runs(name):
     assert list(result.scores["split"]) == ["validation"] * 2 + ["test"] * 2
     assert (result.scores["hits"] + result.scores["misses"] == 3).all()
     assert result.verdict.startswith("Too few rainy windows")
-    assert "--from west-africa-v1" in result.verdict
+    assert 'from_model="west-africa-v1"' in result.verdict
     assert result.model.card.provenance.test.by_station
 
 
@@ -143,7 +144,7 @@ def test_fine_tuning_moves_a_model_toward_the_gauges_and_keeps_its_history():
 
     assert np.square(after - rain).mean() < np.square(before - rain).mean()
     assert provenance.label_sources == ["imerg-final-v07", "gauges"]
-    assert "--from" not in tuned.verdict
+    assert "from_model" not in tuned.verdict
     assert {start.year for start, _ in provenance.training.everywhere} == {2016, 2021}
 
 
@@ -201,6 +202,6 @@ def test_the_verdict_is_plain(csi, rainy, words):
     row = {"split": "test", "hits": rainy - 5, "misses": 5, "seen_before": False}
     scores = [row | {"product": "rainrunner", "csi": csi}, row | {"csi": 0.4}]
 
-    assert words in assessment.verdict(scores)
-    advised = "--from west-africa-v1" in assessment.verdict(scores, from_gauges_alone=True)
+    assert words in verdict(scores)
+    advised = 'from_model="west-africa-v1"' in verdict(scores, from_gauges_alone=True)
     assert advised == (words != "model beats")

@@ -6,7 +6,7 @@ import pytest
 from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.training.config import load_config
-from rainmap.training.inputs import Inputs, open_job
+from rainmap.training.job import open_job
 from tests.support.rain_grids import write_imerg
 from tests.support.training import START, world
 
@@ -39,7 +39,7 @@ def test_gauges_that_give_no_label_are_not_passed_over(imerg):
 
 def test_a_longer_gauge_record_does_not_thin_the_labels_from_imerg(imerg):
     config = load_config({"arch": "cold-cloud", "imerg_labels": 1000}, {})
-    job = open_job(Inputs(world().imagery, world().gauges(2), imerg=imerg), config, None, "cpu", 0)
+    job = open_job(world().imagery, config, gauges=world().gauges(2), imerg=imerg, device="cpu")
 
     assert len(job.sources[0][1]) == pytest.approx(1000, rel=0.15)
 
