@@ -7,7 +7,7 @@ from rainmap.api._predict import predict
 from rainmap.api._train import train
 from rainmap.api._verify import verify
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import PathLike, write_whole
+from rainmap.core.files import PathLike, output_path, write_whole
 from rainmap.core.windows import DAY, DEFAULT_WINDOW
 from rainmap.demo.inputs import FIRST_DAY, REGION, DemoInputs
 
@@ -26,7 +26,7 @@ def demo(folder: PathLike = "rainmap-demo") -> pd.DataFrame:
         The scores of the mapped days, as `verify` gives them. `attrs["files"]` has the path of
         each thing made, and `attrs["training"]` the verdict on the model.
     """
-    root = Path(folder).expanduser()
+    root = output_path(folder)
     _claim(root)
     inputs = DemoInputs(root / "inputs")
     files = {

@@ -1,20 +1,21 @@
 import importlib
 import inspect
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 import pandas as pd
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, output_path
 from rainmap.core.regions import RegionLike, parse_region
+from rainmap.core.text import option
 from rainmap.core.windows import Period, TimeLike
-from rainmap.download.service import FetchError, quiet_clients
-from rainmap.download.transfer import Job, now
 from rainmap.rain.tables.reader import TableLike
 
 Source = Literal["seviri", "mergir", "imerg", "tahmo", "power"]
+
+_MODULES = {"seviri": "eumetsat", "mergir": "earthdata", "imerg": "earthdata"}
+_CLIENTS = ("requests", "urllib3", "eumdac", "earthaccess")
 
 
 def download(
@@ -64,9 +65,17 @@ def download(
     if source not in get_args(Source):
         raise UsageError(f"There is no source {source!r}. Use: {', '.join(get_args(Source))}.")
     if start is None and source != "power":
-        raise UsageError(f"Say with --start when {source} is wanted from.")
+        raise UsageError(f"Say with {option('start')} when {source} is wanted from.")
     if where and region is None:
-        raise UsageError("--where picks polygons from a vector file. Give one with --region.")
+        raise UsageError(
+            f"{option('where')} picks polygons from a vector file. "
+            f"Give one with {option('region')}."
+        )
+    fetch = _fetcher(source)
+    # These need the extra, which is now known to be there.
+    from rainmap.download.service import FetchError, quiet_clients
+    from rainmap.download.transfer import Order, now
+
     period = Period.parse(start, end).overlap(Period(end=now()))
     if period.is_empty:
         raise UsageError(f"The start, {start}, has not come yet. Give an earlier one, in UTC.")
@@ -81,15 +90,14 @@ def download(
         "at": at,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    job = Job(Path(output).expanduser(), period, dry_run)
-    fetch = _fetcher(source)
+    order = Order(output_path(output), period, dry_run)
     try:
-        inspect.signature(fetch).bind(job, **given)
+        inspect.signature(fetch).bind(order, **given)
     except TypeError as error:
         raise UsageError(f"Cannot download {source} so: {error}.") from None
     try:
         with quiet_clients():
-            files = fetch(job, **given)
+            files = fetch(order, **given)
     except FetchError as error:
         raise RainmapError(f"Could not begin: {error}. Check the network, or try later.") from None
     files.attrs["source"] = source
@@ -98,10 +106,12 @@ def download(
 
 def _fetcher(source: str) -> Any:
     try:
-        return importlib.import_module(f"rainmap.download.{source}").fetch
+        module = importlib.import_module(f"rainmap.download.{_MODULES.get(source, source)}")
     except ModuleNotFoundError as error:
-        if (client := (error.name or "").partition(".")[0]) not in ("eumdac", "earthaccess"):
+        if (client := (error.name or "").partition(".")[0]) not in _CLIENTS:
             raise
         raise RainmapError(
-            f"Downloading {source} needs {client}. Install it, or rainmap's [download] extra."
+            f"Downloading {source} needs {client}. Install rainmap's [download] extra: in its "
+            "checkout, run pip install '.[download]'"
         ) from None
+    return getattr(module, f"fetch_{source}")

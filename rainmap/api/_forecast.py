@@ -1,14 +1,13 @@
 import datetime as dt
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, output_path
 from rainmap.core.text import listed
-from rainmap.forecast import folder as forecast_folder
-from rainmap.forecast.inputs import SeriesLike, training_sites
-from rainmap.forecast.outlook import model_for, model_named, outlook
+from rainmap.forecast.site_model import load_models, model_for, model_named, outlook
 from rainmap.rain.daily import read_daily
 from rainmap.rain.gauges.form import FormLike
 from rainmap.rain.gauges.record import station_key
@@ -16,7 +15,7 @@ from rainmap.rain.tables.reader import TableLike
 
 
 def forecast_train(
-    series: SeriesLike,
+    series: TableLike | Iterable[TableLike],
     output: PathLike,
     *,
     trials: int = 10,
@@ -44,16 +43,11 @@ def forecast_train(
     Raises:
         RainmapError: If no site has a usable series. Nothing is written then.
     """
-    # Predicting does without optuna and matplotlib, which are slow to import.
-    from rainmap.forecast.selection import Effort
+    from rainmap.forecast.study import SearchBudget  # predicting does without matplotlib
     from rainmap.forecast.training import train_sites
 
-    effort, folder = Effort(trials, epochs, seed), Path(output).expanduser()
-    with forecast_folder.claimed(folder, overwrite=overwrite):
-        sites, unreadable = training_sites(series, gauge_form)
-        scores = train_sites(sites, folder, effort)
-    scores.attrs["unreadable"] = unreadable
-    return scores
+    budget = SearchBudget(trials, epochs, seed)
+    return train_sites(series, gauge_form, output_path(output), budget, overwrite=overwrite)
 
 
 def forecast_predict(
@@ -76,7 +70,7 @@ def forecast_predict(
     Raises:
         RainmapError: If no site could be forecast.
     """
-    trained = forecast_folder.load_models(Path(models).expanduser())
+    trained = load_models(Path(models).expanduser())
     found = read_daily(series, gauge_form)
     chosen = None if site is None else model_named(trained, site)
     if chosen and len(found) > 1:

@@ -14,6 +14,7 @@ from rainmap.core.regions import RegionLike
 from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
 from rainmap.models.model import Model, ModelLike, load_model
+from rainmap.models.search import import_optuna
 from rainmap.rain.gauges.reader import GaugesLike
 from rainmap.rain.tables.reader import TableLike
 from rainmap.training.config import ConfigLike, TrainingConfig, load_config
@@ -127,12 +128,13 @@ def tune(
     The arguments are those of `train`. For an output `NAME.safetensors`, the folder `NAME.search`
     gets `trials.csv`, `trials.png` and a journal, from which a stopped search goes on.
     """
-    from rainmap.training.tuning import Tuner, save_trials, search_space  # it needs an extra
+    from rainmap.training.tuning import Tuner, save_trials, search_space  # it loads matplotlib
 
     refuse_to_replace(output, overwrite=overwrite)
     base, settings = _choose_settings(
         from_model, config, arch=arch, region=region, start=start, end=end, gauges=gauge_form
     )
+    import_optuna()
     search_space(settings, has_base=bool(base))  # so that a typing error costs no reading
     folder = output_path(output).with_suffix(".search")
     with sole_writer(folder / "lock", folder):

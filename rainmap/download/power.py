@@ -13,7 +13,15 @@ from rainmap.core.rain import Places
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, Period
 from rainmap.download.service import Service
-from rainmap.download.transfer import Item, Job, checking, keep, transfer, writing_folder
+from rainmap.download.transfer import (
+    Item,
+    Order,
+    checking,
+    is_saved,
+    keep,
+    transfer,
+    writing_folder,
+)
 from rainmap.rain.daily import DailySeries, read_daily
 from rainmap.rain.gauges.stations import read_places
 from rainmap.rain.tables.reader import TableLike, read_table
@@ -32,13 +40,13 @@ _BYTES_PER_DAY = 75
 _SAME_PLACE_DEGREES = 0.006  # the header may round to two decimals
 
 
-def fetch(job: Job, *, at: TableLike) -> pd.DataFrame:
+def fetch_power(order: Order, *, at: TableLike) -> pd.DataFrame:
     places = _sites(at)
-    days = Period(max(job.period.start.floor("D"), FIRST_DAY), job.period.end.ceil("D"))
+    days = Period(max(order.period.start.floor("D"), FIRST_DAY), order.period.end.ceil("D"))
     if days.is_empty:
         raise RainmapError(f"NASA POWER's record starts on {FIRST_DAY:%Y-%m-%d}. Give a later end.")
     service = Service("NASA POWER")
-    with writing_folder(job), service.equip(requests.Session()) as session:
+    with writing_folder(order), service.equip(requests.Session()) as session:
 
         def fetch_site(site: _Site, span: Period, scratch: Path) -> bool:
             service.download(
@@ -56,18 +64,20 @@ def fetch(job: Job, *, at: TableLike) -> pd.DataFrame:
             )
             with checking(path):
                 site.check(path, span)
-            keep(path, site.path)
+            keep(path, site.path.parent)
             return True
 
         items = []
-        for path, lat, lon in zip(_paths(job.output, places), places.lat, places.lon, strict=True):
+        for path, lat, lon in zip(
+            _paths(order.output, places), places.lat, places.lon, strict=True
+        ):
             site = _Site(path, lat, lon)
             span = site.span_with(days)
             size = _BYTES_PER_DAY * (span.end - span.start).days
             items.append(
                 Item(path.name, span, size, site.holds(days), partial(fetch_site, site, span))
             )
-        return transfer(job, service, items, _WORKERS)
+        return transfer(order, service, items, _WORKERS)
 
 
 class _Site:
@@ -76,7 +86,7 @@ class _Site:
     def __init__(self, path: Path, lat: float, lon: float) -> None:
         self.path, self.lat, self.lon = path, lat, lon
         self._held: Period | None = None
-        if path.exists():
+        if is_saved(path):
             if (series := self._as_asked_for(path)) is None:
                 raise RainmapError(
                     f"{path} exists, and is not what this command saves for lat {lat:g}, lon "

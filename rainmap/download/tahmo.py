@@ -12,10 +12,19 @@ import requests
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.regions import Region
-from rainmap.core.text import listed
+from rainmap.core.text import listed, option
 from rainmap.core.windows import DAY, MINUTE, Period
 from rainmap.download.service import Service
-from rainmap.download.transfer import Item, Job, checking, keep, now, transfer, writing_folder
+from rainmap.download.transfer import (
+    Item,
+    Order,
+    checking,
+    is_saved,
+    keep,
+    now,
+    transfer,
+    writing_folder,
+)
 from rainmap.rain.gauges.reader import read_reply
 from rainmap.rain.tables.table import write_csv
 
@@ -28,40 +37,42 @@ _BYTES_PER_READING = 80
 _SECOND = pd.Timedelta(seconds=1)
 
 
-def fetch(
-    job: Job, *, region: Region | None = None, stations: str | Sequence[str] = ()
+def fetch_tahmo(
+    order: Order, *, region: Region | None = None, stations: str | Sequence[str] = ()
 ) -> pd.DataFrame:
     text = stations if isinstance(stations, str) else ",".join(stations)
     codes = re.findall(r"[^\s,;]+", text.upper())
     if bool(codes) == bool(region):
-        raise UsageError("Choose TAHMO's stations with either --region or --station.")
+        raise UsageError(
+            f"Choose TAHMO's stations with either {option('region')} or {_stations_option()}."
+        )
     service = Service(
         "TAHMO",
         "Ask for API access at https://tahmo.org, then set TAHMO_API_USERNAME and "
         f"TAHMO_API_PASSWORD, or add {urlsplit(BASE_URL).hostname} to ~/.netrc.",
     )
-    with writing_folder(job), service.equip(requests.Session()) as session:
+    with writing_folder(order), service.equip(requests.Session()) as session:
         session.auth = _credentials(service)
         places = _chosen(service.call(partial(_list_stations, session)), region, codes)
 
         def fetch_month(code: str, month: Period, scratch: Path) -> bool:
-            settled, provisional = _paths(job.output, code, month)
+            settled, provisional = _paths(order.output, code, month)
             target = settled if now() > month.end + SETTLED_AFTER else provisional
             service.download(
                 session,
                 f"{BASE_URL}/measurements/v2/stations/{code}/measurements/controlled",
-                path := scratch / target.name,
+                path := scratch / provisional.name,
                 start=f"{month.start + _SECOND:%Y-%m-%dT%H:%M:%SZ}",  # a stamp ends its interval
                 end=f"{month.end:%Y-%m-%dT%H:%M:%SZ}",
                 variable="pr",
             )
             with checking(path):
                 has_readings = bool(read_reply(path))
-                if not has_readings and provisional.exists() and read_reply(provisional):
+                if not has_readings and is_saved(provisional) and read_reply(provisional):
                     raise RainmapError("it is empty, where an earlier one had readings")
             if not (place_file := target.with_name("station.csv")).exists():
                 write_csv(places[places["station"] == code], place_file)
-            keep(path, provisional)  # first, so that the two never stand side by side
+            keep(path, provisional.parent)  # first, so that the two never stand side by side
             provisional.replace(target)
             return has_readings
 
@@ -70,13 +81,17 @@ def fetch(
                 f"{code} {month.start:%Y-%m}",
                 month,
                 _BYTES_PER_READING * ((month.end - month.start) / (5 * MINUTE)),
-                _paths(job.output, code, month)[0].exists(),
+                is_saved(_paths(order.output, code, month)[0]),
                 partial(fetch_month, code, month),
             )
-            for month in _months(job.period)
+            for month in _months(order.period)
             for code in places["station"]
         ]
-        return transfer(job, service, items, _WORKERS)
+        return transfer(order, service, items, _WORKERS)
+
+
+def _stations_option() -> str:
+    return option("stations").replace("--stations", "--station")
 
 
 def _credentials(service: Service) -> tuple[str, str]:

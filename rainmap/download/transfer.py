@@ -1,7 +1,8 @@
-"""Fetching what is missing, a few files at a time."""
+"""Fetching what is missing, a few files at a time, into a folder or a cube."""
 
 import logging
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
@@ -13,10 +14,17 @@ from pathlib import Path
 import pandas as pd
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import scratch_folder, sole_writer
+from rainmap.core.files import scratch_folder
+from rainmap.core.folders import claim, move_in
+from rainmap.core.grid import geographic_bounds
 from rainmap.core.progress import progress_bar
+from rainmap.core.regions import Region
+from rainmap.core.text import format_bounds
 from rainmap.core.windows import Period
 from rainmap.download.service import DamagedError, FetchError, Service
+from rainmap.imagery.cube.contents import Request, new_part
+from rainmap.imagery.cube.writer import CubeWriter, writing_cube
+from rainmap.imagery.source import SensorInfo
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +34,7 @@ _STAGING = ".downloading"  # hidden, so that readers pass over it
 
 
 @dataclass(frozen=True)
-class Job:
+class Order:
     output: Path
     period: Period
     dry_run: bool
@@ -43,11 +51,11 @@ class Item:
     fetch: Callable[[Path], bool]
 
 
-def transfer(job: Job, service: Service, items: Sequence[Item], workers: int) -> pd.DataFrame:
+def transfer(order: Order, service: Service, items: Sequence[Item], workers: int) -> pd.DataFrame:
     """Fetch the items that are not held. The caller must be the output's only writer."""
     if not items:
         raise RainmapError(
-            f"{service.name} lists nothing for {job.period}. Check the period and the product: "
+            f"{service.name} lists nothing for {order.period}. Check the period and the product: "
             "recent data may not be out yet."
         )
     table = pd.DataFrame(
@@ -58,9 +66,9 @@ def transfer(job: Job, service: Service, items: Sequence[Item], workers: int) ->
         columns=["name", "start", "end", "size_mb", "status"],
     )
     problems: dict[int, str] = {}
-    if not job.dry_run:
+    if not order.dry_run:
         statuses = table["status"].tolist()
-        for number, outcome in _outcomes(job.output / _STAGING, service, items, workers):
+        for number, outcome in _outcomes(order.output / _STAGING, service, items, workers):
             if isinstance(outcome, FetchError):
                 statuses[number], problems[number] = FAILED, f"{items[number].name}: {outcome}."
             else:
@@ -69,15 +77,13 @@ def transfer(job: Job, service: Service, items: Sequence[Item], workers: int) ->
     unreadable = [problems[number] for number in sorted(problems)]
     if unreadable and not table["status"].isin([HELD, FETCHED]).any():
         raise RainmapError(f"Nothing could be downloaded. {unreadable[0]} Try again later.")
-    table.attrs = {"output": str(job.output), "dry_run": job.dry_run, "unreadable": unreadable}
+    table.attrs = {"output": str(order.output), "dry_run": order.dry_run, "unreadable": unreadable}
     return table
 
 
 @contextmanager
-def writing_folder(job: Job) -> Iterator[None]:
-    if job.output.is_file():
-        raise RainmapError(f"{job.output} is a file. Give the name of a folder.")
-    with nullcontext() if job.dry_run else sole_writer(job.output / ".download.lock", job.output):
+def writing_folder(order: Order) -> Iterator[None]:
+    with nullcontext() if order.dry_run else claim(order.output, ".download.lock"):
         yield
 
 
@@ -95,9 +101,14 @@ def now() -> pd.Timestamp:
     return pd.Timestamp.now("UTC").tz_localize(None).floor("min")
 
 
-def keep(path: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    path.replace(target)
+def is_saved(path: Path) -> bool:
+    """A power cut may have emptied a file."""
+    return path.exists() and path.stat().st_size > 0
+
+
+def keep(path: Path, folder: Path) -> None:
+    """A later run trusts whatever it finds, so the file goes to the disk first."""
+    move_in(path.parent, folder, [path.name])
 
 
 def pieces(period: Period, length: pd.Timedelta) -> Iterator[Period]:
@@ -149,3 +160,51 @@ def _in_turn(items: Sequence[Item]) -> list[int]:
 def _fetch(item: Item, staging: Path) -> bool:
     with tempfile.TemporaryDirectory(dir=staging) as folder:
         return item.fetch(Path(folder))
+
+
+class Destination:
+    """Many threads may add to it. `part` gives the pixels that it keeps of the sensor's grid."""
+
+    def __init__(self, writer: CubeWriter, imagery: SensorInfo) -> None:
+        request = writer.request
+        cube = writer.record or request.new_cube(imagery)
+        request.check_imagery(cube, imagery)
+        if (part := new_part(cube, imagery)) is None:
+            raise RainmapError(
+                f"The region {request.region.name} is outside the imagery, which lies within "
+                f"{format_bounds(geographic_bounds(imagery.grid))}. Check the region: the order "
+                "is west,south,east,north."
+            )
+        self.part = part
+        self.channels = writer.channels
+        self._slots = set(writer.slots())
+        self._writer = writer
+        self._lock = threading.Lock()
+
+    def holds(self, *slots: pd.Timestamp) -> bool:
+        return self._slots.issuperset(slots)
+
+    def add(self, path: Path) -> bool:
+        """Crop a file, and say whether it had any valid pixel in the region."""
+        with self._lock, checking(path):
+            receipt = self._writer.add(path)
+            if receipt.unreadable:
+                raise RainmapError(receipt.unreadable[0])
+        return bool(receipt.held.any(axis=None))
+
+
+@contextmanager
+def destination(
+    order: Order,
+    imagery: SensorInfo,
+    region: Region,
+    channels: str | Sequence[str] | None,
+    margin_km: float | None,
+) -> Iterator[Destination]:
+    if order.dry_run:  # takes no lock, so it can show how far another run has come
+        yield Destination(
+            CubeWriter(Request.parse(order.output, region, channels, margin_km)), imagery
+        )
+    else:
+        with writing_cube(order.output, region, channels, margin_km) as writer:
+            yield Destination(writer, imagery)

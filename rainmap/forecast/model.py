@@ -13,9 +13,78 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from rainmap.core.rain import RAIN_THRESHOLD_MM, is_rain
-from rainmap.forecast.examples import LAGS, Examples
-from rainmap.forecast.features import Scaler, features_of
-from rainmap.forecast.networks import ARCHITECTURES, Network
+from rainmap.forecast.examples import LAGS, Examples, Scaler, features_of
+
+_KERNEL = 3
+
+
+class _Stages(NamedTuple):
+    stages: tuple[str, ...]  # that read the sequence of days, in order
+    dense: bool  # whether a hidden layer follows them
+
+
+ARCHITECTURES = {
+    "ANN": _Stages((), dense=True),
+    "CNN": _Stages(("cnn",), dense=False),
+    "RNN": _Stages(("rnn",), dense=False),
+    "LSTM": _Stages(("lstm",), dense=False),
+    "RNN+ANN": _Stages(("rnn",), dense=True),
+    "LSTM+ANN": _Stages(("lstm",), dense=True),
+    "LSTM+RNN": _Stages(("lstm", "rnn"), dense=False),
+}
+
+
+class CorrectionNetwork(nn.Module):
+    """Its last layer starts at zero, so before any training it corrects nothing."""
+
+    def __init__(
+        self, architecture: str, channels: int, context: int, units: int, dropout: float
+    ) -> None:
+        super().__init__()
+        layout = ARCHITECTURES[architecture]
+        self.stages, days = nn.Sequential(), LAGS
+        for stage in layout.stages:
+            if stage == "cnn":
+                self.stages.append(_Convolution(channels, units))
+                days = (days - _KERNEL + 1) // 2
+            else:
+                self.stages.append(_Recurrence(stage, channels, units))
+                days = 1
+            channels = units
+        self._days_read = days  # a recurrence has gathered everything in its last state
+        width = days * channels + context
+        self.head = nn.Sequential()
+        if layout.dense:
+            self.head.extend([nn.Linear(width, units), nn.ReLU()])
+        last = nn.Linear(units if layout.dense else width, 2)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        self.head.extend([nn.Dropout(dropout), last])
+
+    def forward(self, sequence: Tensor, context: Tensor) -> Tensor:
+        read = self.stages(sequence)[:, -self._days_read :].flatten(1)
+        return self.head(torch.cat([read, context], dim=1))
+
+
+class _Recurrence(nn.Module):
+    def __init__(self, kind: str, channels: int, units: int) -> None:
+        super().__init__()
+        self.cell = (nn.LSTM if kind == "lstm" else nn.RNN)(channels, units, batch_first=True)
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        return self.cell(sequence)[0]
+
+
+class _Convolution(nn.Module):
+    """Filters three days wide, then the larger of each pair of days."""
+
+    def __init__(self, channels: int, units: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv1d(channels, units, _KERNEL), nn.MaxPool1d(2), nn.ReLU())
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        return self.layers(sequence.transpose(1, 2)).transpose(1, 2)
+
 
 _PRIOR_DAYS = (20, 10)  # the penalty on the linear weights for amount and for chance, in examples
 _LEAST_MEAN_MM = 0.01
@@ -26,7 +95,7 @@ class Forecasts(NamedTuple):
     probability: np.ndarray  # of at least 1 mm; NaN from a method that gives none
 
 
-class Settings(BaseModel, frozen=True):
+class Hyperparameters(BaseModel, frozen=True):
     """What the search chooses for one architecture."""
 
     architecture: str
@@ -73,12 +142,12 @@ class Forecaster(nn.Module):
         model.linear.load_state_dict({"weight": weights[:-1].T, "bias": weights[-1]})
         return model.eval()
 
-    def new_network(self, settings: Settings) -> Network:
-        return Network(
+    def new_network(self, settings: Hyperparameters) -> CorrectionNetwork:
+        return CorrectionNetwork(
             settings.architecture, self._channels, self._context, settings.units, settings.dropout
         )
 
-    def with_networks(self, networks: list[Network]) -> Self:
+    def with_networks(self, networks: list[CorrectionNetwork]) -> Self:
         model = copy.deepcopy(self)
         model.networks.extend(networks)
         return model.eval()

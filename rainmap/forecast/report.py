@@ -1,4 +1,4 @@
-"""The page that describes the series, and how each site's models did."""
+"""The results of several sites, as tables and as a page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,14 +7,81 @@ import numpy as np
 import pandas as pd
 from matplotlib.dates import ConciseDateFormatter
 
+from rainmap.core.rain import is_rain
 from rainmap.core.text import counted
-from rainmap.forecast import tables
-from rainmap.forecast.findings import finding
-from rainmap.forecast.selection import PATIENCE, Effort
-from rainmap.forecast.study import BASELINES, LINEAR, Study
+from rainmap.forecast.study import BASELINES, LINEAR, PATIENCE, SearchBudget, SiteResult, finding
 from rainmap.rain.daily import WEATHER
+from rainmap.rain.tables.table import write_csv
 from rainmap.report.figures import FAINT, INK, MUTED, colour, drawing
 from rainmap.report.page import Block, Facts, Note, Page, Picture, Section, Table
+
+SCORES = "forecast_scores.csv"
+DETAILS = "forecast_details.csv"
+TEST_DAYS = "forecast_test_days.csv"
+TABLES = (SCORES, DETAILS, TEST_DAYS)
+
+_SCORE_COLUMNS = ["site", "model", "mse", "rmse", "mae", "huber", "selected"]
+_FEWEST_SHARED_DAYS = 30
+
+
+def all_scores(results: Sequence[SiteResult]) -> pd.DataFrame:
+    scores = pd.concat({result.series.name: result.scores for result in results}, names=["site"])
+    scores = scores.reset_index().astype({"units": "Int64", "epochs": "Int64"})
+    return _marked(scores[[*_SCORE_COLUMNS, *scores.columns.drop(_SCORE_COLUMNS)]], results)
+
+
+def write_tables(folder: Path, results: Sequence[SiteResult]) -> None:
+    details = all_scores(results)
+    scores = details.loc[details["model"] != LINEAR, _SCORE_COLUMNS]
+    write_csv(_marked(scores, results), folder / SCORES)
+    write_csv(details, folder / DETAILS)
+    write_csv((_marked(_test_days(result), results) for result in results), folder / TEST_DAYS)
+
+
+def rain_statistics(results: Sequence[SiteResult]) -> pd.DataFrame:
+    """Of each site's daily rain over its whole record. The kurtosis of a normal curve is 0."""
+    rows = []
+    for result in results:
+        rain = result.series.rain.dropna()
+        rows.append(
+            {
+                "Site": result.series.name,
+                "Days": len(rain),
+                "Missing": len(result.series.rain) - len(rain),
+                "Rainy": float(is_rain(rain.to_numpy()).mean()),
+                "Mean": rain.mean(),
+                "Median": rain.median(),
+                "SD": rain.std(),
+                "Maximum": rain.max(),
+                "Skewness": rain.skew(),
+                "Excess kurtosis": rain.kurt(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def correlations(results: Sequence[SiteResult]) -> pd.DataFrame:
+    """Pearson's r of daily rain, over the days that each pair of sites shares."""
+    rain = pd.DataFrame({result.series.name: result.series.rain for result in results})
+    return rain.corr(min_periods=_FEWEST_SHARED_DAYS)
+
+
+def _test_days(result: SiteResult) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "site": result.series.name,
+            "date": result.split.test.dates.strftime("%Y-%m-%d"),
+            "observed_mm": result.split.test.rain,
+            "forecast_mm": result.test_forecasts.rain_mm.round(4),
+            "probability": result.test_forecasts.probability.round(4),
+        }
+    )
+
+
+def _marked(frame: pd.DataFrame, results: Sequence[SiteResult]) -> pd.DataFrame:
+    simulated = [result.series.name for result in results if result.series.simulated]
+    return frame.assign(simulated=frame["site"].isin(simulated)) if simulated else frame
+
 
 _MOST_NUMBERED_SITES = 12  # beyond this, a heatmap's cells are too small for their values
 _MOST_NAMED_SITES = 60
@@ -38,31 +105,31 @@ _SETTING_HEADINGS = {
 }
 
 
-def report(studies: Sequence[Study], effort: Effort) -> Page:
+def report(results: Sequence[SiteResult], budget: SearchBudget) -> Page:
     return Page(
         "Daily rainfall forecasts",
-        f"One day ahead at {counted(len(studies), 'site')}. Amounts are in mm a day.",
+        f"One day ahead at {counted(len(results), 'site')}. Amounts are in mm a day.",
         [
-            Section("Summary", _summary(studies)),
-            Section("The series", _series(studies)),
-            *(Section(study.series.name, _site(study)) for study in studies),
-            Section("Method", _method(effort)),
+            Section("Summary", _summary(results)),
+            Section("The series", _series(results)),
+            *(Section(result.series.name, _site(result)) for result in results),
+            Section("Method", _method(budget)),
         ],
-        simulated=any(study.series.simulated for study in studies),
+        simulated=any(result.series.simulated for result in results),
     )
 
 
-def _summary(studies: Sequence[Study]) -> list[Block]:
+def _summary(results: Sequence[SiteResult]) -> list[Block]:
     rows = [
         {
-            "Site": _short(study.series.name),
-            "Selected": study.winner,
-            "RMSE": study.scores["rmse"][study.winner],
-            **{name.capitalize(): study.scores["rmse"][name] for name in (*BASELINES, LINEAR)},
-            "Brier skill": study.scores["brier_skill"][study.winner],
-            "Adds nothing measurable to": ", ".join(study.unbeaten) or "(beats them all)",
+            "Site": _short(result.series.name),
+            "Selected": result.winner,
+            "RMSE": result.scores["rmse"][result.winner],
+            **{name.capitalize(): result.scores["rmse"][name] for name in (*BASELINES, LINEAR)},
+            "Brier skill": result.scores["brier_skill"][result.winner],
+            "Adds nothing measurable to": ", ".join(result.unbeaten) or "(beats them all)",
         }
-        for study in studies
+        for result in results
     ]
     caption = (
         "RMSE on the test days, of the selected network and of the simpler methods. Brier skill "
@@ -71,18 +138,18 @@ def _summary(studies: Sequence[Study]) -> list[Block]:
     return [Table(pd.DataFrame(rows), caption)]
 
 
-def _series(studies: Sequence[Study]) -> list[Block]:
+def _series(results: Sequence[SiteResult]) -> list[Block]:
     caption = "Daily rain over each whole record. A rainy day has at least 1 mm."
-    statistics = tables.statistics(studies)
+    statistics = rain_statistics(results)
     statistics["Site"] = statistics["Site"].map(_short)
     described = Table(statistics, caption, {"Rainy": ".0%"})
-    if len(studies) == 1:
+    if len(results) == 1:
         return [described, "Train on several series at once to see the correlation between sites."]
-    return [described, _heatmap(tables.correlations(studies))]
+    return [described, _heatmap(correlations(results))]
 
 
-def _site(study: Study) -> list[Block]:
-    split, scores = study.split, study.scores
+def _site(result: SiteResult) -> list[Block]:
+    split, scores = result.split, result.scores
     weather = [WEATHER[code].description for code in split.test.weather]
     parts = {
         "Training": split.training,
@@ -90,16 +157,16 @@ def _site(study: Study) -> list[Block]:
         "Test": split.test,
     }
     facts = {
-        "Source": Path(study.series.source).name,
+        "Source": Path(result.series.source).name,
         **{name: f"{part.period}, {counted(len(part), 'day')}" for name, part in parts.items()},
         "Predictors": ", ".join(["rain", *weather, "month", "weekday"]),
         "Left out": ", ".join(split.left_out) or "none",
     }
-    names = [f"{name} (selected)" if name == study.winner else name for name in scores.index]
+    names = [f"{name} (selected)" if name == result.winner else name for name in scores.index]
     shown = scores.rename(columns=_SCORE_HEADINGS | _SETTING_HEADINGS).assign(Model=names)
-    gains = study.gains.reset_index().set_axis(["Against", "Gain", "From", "To"], axis=1)
-    blocks: list[Block] = [Note(finding(study), warning=bool(set(study.unbeaten) - {LINEAR}))]
-    if study.series.from_maps:
+    gains = result.gains.reset_index().set_axis(["Against", "Gain", "From", "To"], axis=1)
+    blocks: list[Block] = [Note(finding(result), warning=bool(set(result.unbeaten) - {LINEAR}))]
+    if result.series.from_maps:
         estimated = "This series was estimated from imagery. The scores say how well the next "
         blocks.append(Note(estimated + "estimate is forecast, not the next gauge reading.", True))
     return [
@@ -112,7 +179,7 @@ def _site(study: Study) -> list[Block]:
         ),
         Table(
             gains,
-            f"By how much {study.winner} lowers the RMSE, with 95% intervals",
+            f"By how much {result.winner} lowers the RMSE, with 95% intervals",
             dict.fromkeys(["Gain", "From", "To"], "+.3f"),
             folded=True,
         ),
@@ -122,19 +189,19 @@ def _site(study: Study) -> list[Block]:
             dict.fromkeys(_SETTING_HEADINGS.values(), "g"),
             folded=True,
         ),
-        _importance(study),
-        _last_year(study),
+        _importance(result),
+        _last_year(result),
     ]
 
 
-def _method(effort: Effort) -> list[Block]:
+def _method(budget: SearchBudget) -> list[Block]:
     return [
         "A forecast sees the ten days before its date, and the calendar. The first 80% of each "
         "series is for training, and the last fifth of that for validation. Winsorizing, scaling, "
         "settings and the choice of network use no test day, and test amounts are never clipped.",
         "Each network corrects the linear start, a generalized linear model of the same inputs. "
-        f"Each architecture had a random search of {counted(effort.trials, 'trial')}, of up to "
-        f"{counted(effort.epochs, 'epoch')} with a patience of {PATIENCE} (seed {effort.seed}). "
+        f"Each architecture had a random search of {counted(budget.trials, 'trial')}, of up to "
+        f"{counted(budget.epochs, 'epoch')} with a patience of {PATIENCE} (seed {budget.seed}). "
         "Its best settings were then fitted again on all training days.",
         "A network adds nothing measurable to a method when the 95% interval of its gain in RMSE, "
         "from resampling the test days in blocks, is not wholly above zero.",
@@ -167,12 +234,12 @@ def _heatmap(correlations: pd.DataFrame) -> Picture:
     )
 
 
-def _importance(study: Study) -> Picture:
-    importance = study.importance[::-1]
+def _importance(result: SiteResult) -> Picture:
+    importance = result.importance[::-1]
     with drawing(7, 0.8 + 0.17 * len(importance)) as figure:
         axes = figure.subplots()
         axes.barh(importance.index, importance["mean"], xerr=importance["std"], ecolor=MUTED)
-        axes.set(xlabel="Rise in test RMSE (mm)", title=f"What {study.winner} relies on")
+        axes.set(xlabel="Rise in test RMSE (mm)", title=f"What {result.winner} relies on")
         axes.margins(y=0.01)
         axes.grid(False, axis="y")
     return Picture.of(
@@ -182,9 +249,9 @@ def _importance(study: Study) -> Picture:
     )
 
 
-def _last_year(study: Study) -> Picture:
-    test = study.split.test
-    days = pd.DataFrame({"rain": test.rain, "forecast": study.test_forecasts.rain_mm}, test.dates)
+def _last_year(result: SiteResult) -> Picture:
+    test = result.split.test
+    days = pd.DataFrame({"rain": test.rain, "forecast": result.test_forecasts.rain_mm}, test.dates)
     days = days.asfreq("D").tail(_DAYS_SHOWN)
     with drawing(7, 2.2) as figure:
         axes = figure.subplots()

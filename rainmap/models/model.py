@@ -18,6 +18,7 @@ from rainmap.core.files import PathLike, write_whole
 from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import RAIN_THRESHOLD_MM
+from rainmap.core.text import option
 from rainmap.core.windows import DEFAULT_WINDOW, format_duration
 from rainmap.models.architectures import build_network, complete_layout
 from rainmap.models.network import Network, Outputs
@@ -216,6 +217,7 @@ def load_model(model: ModelLike, window: dt.timedelta | None = None) -> Model:
     if window and window != model.card.needs.window:
         raise UsageError(
             f"The model {model.name} maps windows of {format_duration(model.card.needs.window)}, "
-            f"not {format_duration(window)}. Leave out --window, or add --model {COLD_CLOUD}."
+            f"not {format_duration(window)}. Leave out {option('window')}, "
+            f"or add {option('model', COLD_CLOUD)}."
         )
     return model

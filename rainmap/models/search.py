@@ -1,4 +1,4 @@
-"""The one search over settings, on optuna. Given a journal file, it resumes."""
+"""Searching settings: a plain list of combinations, or a study that optuna can resume."""
 
 import itertools
 import json
@@ -7,12 +7,13 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
 
-import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from rainmap.core.errors import RainmapError, UsageError
 
-from rainmap.core.errors import UsageError
+if TYPE_CHECKING:
+    import optuna
 
 MAX_GRID = 100_000
 
@@ -32,6 +33,30 @@ class Trial:
 Objective = Callable[[Settings, int], tuple[float, dict[str, Any]]]
 
 
+def combinations(space: Mapping[str, Sequence[Any]], seed: int | None = None) -> list[Settings]:
+    """Every combination of the choices: in order or, given a seed, shuffled.
+
+    optuna's samplers would not do: its grid is always shuffled, and its random draws repeat.
+    """
+    if math.prod(map(len, space.values())) > MAX_GRID:
+        raise UsageError(f"The search has over {MAX_GRID:,} combinations. Use the tpe method.")
+    grid = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
+    if seed is not None:
+        random.Random(seed).shuffle(grid)
+    return grid
+
+
+def import_optuna() -> ModuleType:
+    try:
+        import optuna
+    except ImportError as error:
+        raise RainmapError(
+            "Tuning needs optuna. Install rainmap's [search] extra: in its checkout, run "
+            "pip install '.[search]'"
+        ) from error
+    return optuna
+
+
 class Search:
     """Tries choices from `space`, a list of JSON values for each setting."""
 
@@ -44,6 +69,7 @@ class Search:
         journal: Path | None = None,
         name: str = "search",
     ) -> None:
+        self._optuna = optuna = import_optuna()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         # optuna keeps only plain values, so each choice travels as its JSON.
         self._space = {
@@ -51,7 +77,9 @@ class Search:
             for key, choices in space.items()
         }
         self._objective, self._seed = objective, seed
-        storage = JournalStorage(JournalFileBackend(str(journal))) if journal else None
+        journals = optuna.storages.journal
+        backend = journals.JournalFileBackend(str(journal)) if journal else None
+        storage = journals.JournalStorage(backend) if backend else None
         self._study = optuna.create_study(
             study_name=name, storage=storage, direction="maximize", load_if_exists=True
         )
@@ -81,13 +109,9 @@ class Search:
             while (done := self._explored()) < count:
                 self._propose(done, startup=max(count // 3, 2))
             return
-        if self.size > MAX_GRID:
-            raise UsageError(f"The search has over {MAX_GRID:,} combinations. Use the tpe method.")
-        grid = list(itertools.product(*self._space.values()))
-        if method == "random":
-            random.Random(self._seed).shuffle(grid)
-        for values in grid[:count]:
-            self.run(dict(zip(self._space, map(json.loads, values), strict=True)), self._seed)
+        grid = combinations(self._space, self._seed if method == "random" else None)
+        for chosen in grid[:count]:
+            self.run({key: json.loads(value) for key, value in chosen.items()}, self._seed)
 
     def run(self, settings: Settings, seed: int) -> Trial:
         """Try these settings with this seed, unless that has been done."""
@@ -103,7 +127,7 @@ class Search:
     def _propose(self, done: int, startup: int) -> None:
         """Run TPE's next choice or, where it repeats itself, a random new one."""
         seed = self._seed + done
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup)
+        self._study.sampler = self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup)
         self._run(self._study.ask(), self._seed)
         draw = random.Random(seed).choice
         while self._explored() == done:
@@ -113,19 +137,19 @@ class Search:
         wanted = json.loads(json.dumps(settings)), seed
         return next((one for one in self.trials if (one.settings, one.seed) == wanted), None)
 
-    def _run(self, trial: optuna.Trial, seed: int) -> None:
+    def _run(self, trial: "optuna.Trial", seed: int) -> None:
         settings = {
             key: json.loads(str(trial.suggest_categorical(key, choices)))
             for key, choices in self._space.items()
         }
         if self._earlier(settings, seed):
-            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
             return
         score, facts = self._objective(settings, seed)
         trial.set_user_attr("seed", seed)
         trial.set_user_attr("facts", facts)
         if math.isnan(score):
-            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
         else:
             self._study.tell(trial, score)
 

@@ -209,10 +209,9 @@ def test_an_endless_reply_is_cut_off(download, monkeypatch):
 
 
 def test_a_missing_client_names_the_extra(monkeypatch, tmp_path):
-    for name in ("seviri", "eumetsat"):
-        monkeypatch.delitem(sys.modules, f"rainmap.download.{name}", raising=False)
-        monkeypatch.delattr(f"rainmap.download.{name}", raising=False)
-    monkeypatch.setitem(sys.modules, "eumdac", None)
+    monkeypatch.delitem(sys.modules, "rainmap.download.eumetsat")
+    for name in [name for name in sys.modules if name.startswith("eumdac")]:
+        monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(RainmapError, match=r"needs eumdac.*\[download\] extra"):
         api.download("seviri", tmp_path / "a.zarr", region=BOX, start="2020-08-02")
 
@@ -221,13 +220,13 @@ def test_a_missing_client_names_the_extra(monkeypatch, tmp_path):
     ("source", "options", "message"),
     [
         ("goes", {}, "There is no source"),
-        ("imerg", {"region": BOX, "start": None}, "--start"),
+        ("imerg", {"region": BOX, "start": None}, "`start`"),
         ("imerg", {"region": BOX, "start": "2190-01-01"}, "has not come yet"),
         ("imerg", {}, "region"),
         ("imerg", {"region": BOX, "channels": "all"}, "channels"),
         ("imerg", {"region": BOX, "version": "new"}, "version"),
         ("mergir", {"region": BOX}, "ends in .zarr"),
-        ("tahmo", {}, "either --region or --station"),
+        ("tahmo", {}, "either `region` or `stations`"),
     ],
 )
 def test_senseless_requests_reach_no_service(web, tmp_path, source, options, message):

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 from rainmap.core.errors import RainmapError
-from rainmap.forecast.examples import examples_of, split_series
-from rainmap.forecast.features import Scaler, features_of
+from rainmap.forecast.examples import Scaler, examples_of, features_of, split_series
 from tests.support.daily_series import as_series, simulated_days
 
 

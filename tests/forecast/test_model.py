@@ -4,8 +4,7 @@ import torch
 from torch.nn import functional
 
 from rainmap.forecast.examples import examples_of, split_series
-from rainmap.forecast.model import Forecaster, Settings, forecast_loss
-from rainmap.forecast.networks import ARCHITECTURES
+from rainmap.forecast.model import ARCHITECTURES, Forecaster, Hyperparameters, forecast_loss
 from rainmap.models.fitting import seeded
 from tests.support.daily_series import as_series, simulated_days
 
@@ -20,7 +19,9 @@ def linear():
 
 def new_network(linear, architecture):
     return linear.new_network(
-        Settings(architecture=architecture, units=16, dropout=0.5, learning_rate=1, weight_decay=0)
+        Hyperparameters(
+            architecture=architecture, units=16, dropout=0.5, learning_rate=1, weight_decay=0
+        )
     )
 
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import scipy.linalg
 
-from rainmap.forecast import baselines
 from rainmap.forecast.examples import examples_of, split_series
 from rainmap.forecast.model import Forecasts
 from rainmap.forecast.scores import rmse_gain, score
+from rainmap.forecast.study import best_ridge_penalty, climatology, persistence, ridge
 from rainmap.rain.daily import read_daily
 from tests.support.daily_series import as_series, simulated_days
 
@@ -39,12 +39,12 @@ def test_climatology_and_persistence_agree_with_pandas():
     split, rain = split_series(as_series(days)), days["rain_mm"]
     past, yesterday = rain[split.training.dates], rain.shift()
     by_month = [past[past.index.month == date.month] for date in split.test.dates]
-    forecasts = baselines.climatology(split.training, split.test)
+    forecasts = climatology(split.training, split.test)
     np.testing.assert_allclose(forecasts.rain_mm, [month.mean() for month in by_month])
     chances = [(month >= 1).mean() for month in by_month]
     np.testing.assert_allclose(forecasts.probability, chances)
 
-    forecasts = baselines.persistence(split.training, split.test)
+    forecasts = persistence(split.training, split.test)
     np.testing.assert_array_equal(forecasts.rain_mm, yesterday[split.test.dates])
     after = (past >= 1).groupby(yesterday[past.index] >= 1).mean()
     np.testing.assert_allclose(forecasts.probability, (yesterday[split.test.dates] >= 1).map(after))
@@ -65,7 +65,7 @@ def test_ridge_agrees_with_augmented_least_squares():
         np.vstack([design[:500], np.sqrt(50) * np.eye(29)]),
         np.r_[examples.rain[:500] - mean, np.zeros(29)],
     )[0]
-    forecasts = baselines.ridge(examples[:500], examples[500:], 0.1)
+    forecasts = ridge(examples[:500], examples[500:], 0.1)
     np.testing.assert_allclose(forecasts.rain_mm, design[500:] @ weights + mean, atol=1e-4)
 
 
@@ -80,7 +80,7 @@ def test_ridge_agrees_with_augmented_least_squares():
 )
 def test_climatology_and_persistence_match_a_separate_prototype(real_data, name, prototype):
     split = split_series(read_daily(real_data / "power" / f"{name}.csv")[0])
-    methods = baselines.climatology, baselines.persistence
+    methods = climatology, persistence
     errors = [method(split.training, split.test).rain_mm - split.test.rain for method in methods]
     assert np.sqrt(np.mean(np.square(errors), axis=1)) == pytest.approx(prototype, abs=0.01)
 
@@ -112,5 +112,5 @@ def test_ridge_matches_its_description_worked_from_the_raw_file(real_data, name)
         key=lambda p: np.sum((forecast(fitting, training, p) - rain[fitting:training]) ** 2),
     )
     split = split_series(read_daily(path)[0])
-    ours = baselines.ridge(split.training, split.test, baselines.best_ridge_penalty(split))
+    ours = ridge(split.training, split.test, best_ridge_penalty(split))
     np.testing.assert_allclose(ours.rain_mm, forecast(training, None, penalty), atol=1e-3)

@@ -5,15 +5,13 @@ import pandas as pd
 import pytest
 import torch
 
-from rainmap.forecast import tables
 from rainmap.forecast.examples import split_series
-from rainmap.forecast.findings import finding
-from rainmap.forecast.networks import ARCHITECTURES
-from rainmap.forecast.selection import Effort
-from rainmap.forecast.study import study_site
+from rainmap.forecast.model import ARCHITECTURES
+from rainmap.forecast.report import correlations, rain_statistics
+from rainmap.forecast.study import SearchBudget, finding, study_site
 from tests.support.daily_series import as_series, simulated_days
 
-BRIEF = Effort(trials=2, epochs=2)
+BRIEF = SearchBudget(trials=2, epochs=2)
 
 
 def study_of(days, effort=BRIEF):
@@ -38,8 +36,8 @@ def test_the_test_days_shape_nothing(study):
 
 
 def test_several_processes_give_the_same_models_as_one(study, monkeypatch):
-    monkeypatch.setattr("rainmap.forecast.selection._BRIEF_SEARCH_EPOCHS", 0)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr("rainmap.forecast.study._BRIEF_SEARCH_EPOCHS", 0)
+    monkeypatch.setattr("rainmap.forecast.study.core_count", lambda: 2)
     pd.testing.assert_frame_equal(study_of(simulated_days()).scores, study.scores, check_exact=True)
 
 
@@ -59,7 +57,7 @@ def test_importance_finds_the_one_cause(study):
 def test_a_network_learns_what_no_linear_model_can():
     days = simulated_days(1000)[["rain_mm", "RH2M"]]
     days["rain_mm"] = 10.0 * ((days["RH2M"].shift() - 65).abs() > 20)
-    study = study_of(days, Effort(trials=1, epochs=25))
+    study = study_of(days, SearchBudget(trials=1, epochs=25))
     assert study.scores["rmse"][study.winner] < 0.7 * study.scores["rmse"]["linear start"]
     assert "beats all three baselines, and the linear model" in finding(study)
 
@@ -75,7 +73,7 @@ def test_statistics_and_correlations_by_hand(study):
         days = pd.DataFrame({"rain_mm": rain}, pd.date_range("2020", periods=len(rain)))
         return replace(study, series=as_series(days, name))
 
-    (row,) = tables.statistics([with_rain("a", [0, 0, 0, 4, np.nan])]).to_dict("records")
+    (row,) = rain_statistics([with_rain("a", [0, 0, 0, 4, np.nan])]).to_dict("records")
     assert list(row.values()) == pytest.approx(["a", 4, 1, 0.25, 1, 0, 2, 4, 2, 4])
     sites = [with_rain("a", [0, 4] * 20), with_rain("b", [9, 1] * 30), with_rain("c", [0, 1])]
-    np.testing.assert_allclose(tables.correlations(sites)["a"], [1, -1, np.nan])
+    np.testing.assert_allclose(correlations(sites)["a"], [1, -1, np.nan])

@@ -6,20 +6,22 @@ import sys
 import pytest
 
 from rainmap.core.errors import RainmapError
-from rainmap.forecast.workers import in_processes
+from rainmap.core.workers import Workers
 
 UNGUARDED_SCRIPT = """
-import time, joblib
-from rainmap.forecast.workers import in_processes
-joblib.cpu_count = lambda: 2
-list(in_processes(lambda _: (print(end=".", flush=True), time.sleep(60)), "ab"))
+import time
+from rainmap.core.workers import Workers
+with Workers(lambda _: (print(end=".", flush=True), time.sleep(60)), 2) as workers:
+    workers.use_processes()
+    list(workers.map("ab"))
 """
 
 
-def test_a_worker_that_dies_is_explained(monkeypatch):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
-    with pytest.raises(RainmapError, match="was stopped, perhaps for lack of memory"):
-        list(in_processes(lambda _: os._exit(1), "ab"))
+def test_a_worker_that_dies_is_explained():
+    workers = Workers(lambda _: os._exit(1), 2)
+    workers.use_processes()
+    with pytest.raises(RainmapError, match="was stopped, perhaps for lack of memory"), workers:
+        list(workers.map("ab"))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="only there does a process see its parent go")

@@ -42,7 +42,8 @@ def test_daily_gauges_set_the_amounts_and_leave_the_mask():
 
 
 @pytest.mark.parametrize(
-    ("start_from", "message"), [(None, "Add `imerg` or from_model="), ("cold-cloud", "cannot be used")]
+    ("start_from", "message"),
+    [(None, "Add `imerg` or from_model="), ("cold-cloud", "cannot be used")],
 )
 def test_daily_gauges_alone_cannot_make_a_model(start_from, message):
     readings = daily_readings(world().gauges(2), catch=1)

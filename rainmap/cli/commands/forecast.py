@@ -56,8 +56,9 @@ def predict(**arguments: Any) -> None:
     """
     forecasts = api.forecast_predict(**arguments)
     for row in forecasts.itertuples():
+        mark = "SIMULATED: " if row.simulated else ""
         click.echo(
-            f"{'SIMULATED: ' * row.simulated}{row.site} {row.date:%Y-%m-%d}: {row.rain_mm:.2f} mm "
+            f"{mark}{row.site} {row.date:%Y-%m-%d}: {row.rain_mm:.2f} mm "
             f"expected; probability of at least 1 mm: {row.probability:.2f} ({row.model})"
         )
         if row.stale:
