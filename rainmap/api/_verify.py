@@ -1,30 +1,33 @@
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import pandas as pd
+import xarray as xr
 
-from rainmap.core.errors import UsageError
-from rainmap.core.files import PathLike, Paths, as_paths
+from rainmap.core.errors import UsageError, check_choice
+from rainmap.core.files import PathLike, Paths, output_path
+from rainmap.core.text import joined, option
+from rainmap.maps.dataset import MapsLike
 from rainmap.rain.gauges.form import FormLike
 from rainmap.rain.gauges.reader import GaugesLike, read_gauges
 from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.persiann import open_persiann
 from rainmap.rain.tables.reader import TableLike
-from rainmap.rain.tables.table import write_csv
-from rainmap.verification import results
-from rainmap.verification.folder import RASTERS, REPORT, ResultsFolder
-from rainmap.verification.inputs import Inputs, open_daily_grids
-from rainmap.verification.products import open_products
-from rainmap.verification.rasters import write_rasters
-from rainmap.verification.report.cautions import cautions
-from rainmap.verification.report.verdict import verdict
-from rainmap.verification.run import Verification, run
+from rainmap.verification.findings import below, cautions, verdict
+from rainmap.verification.folder import run_into
+from rainmap.verification.inputs import (
+    Inputs,
+    choose_day_start,
+    name_products,
+    open_daily_grids,
+    open_maps_to_score,
+)
+from rainmap.verification.run import run
 
 
 def verify(
-    maps: Paths,
+    maps: MapsLike | Iterable[MapsLike],
     output: PathLike | None = None,
     *,
     imerg: Paths | None = None,
@@ -42,17 +45,17 @@ def verify(
     """Score maps against gridded rain and gauges, with every product on the same samples.
 
     Args:
-        maps: One or more output folders of `predict`.
+        maps: A Dataset or a folder of maps, or several in any mix. A lazy prediction is run once.
         output: The folder for the report, tables and rasters. Without one, nothing is written.
         imerg: Half-hourly IMERG files, folders or globs. Each run and version is a reference.
         persiann: PERSIANN-CCS, as binary files or portal NetCDF.
-        gauges: Gauge files or a frame. The gridded products are scored at the gauges too.
+        gauges: Gauge files, a frame or a Dataset. Gridded products are scored at the gauges too.
         stations: `station,lat,lon`, if the gauges lack coordinates.
         gauge_form: What the gauge files do not say about themselves. See docs/gauges.md.
         reference: Daily CF grids by name, such as `{"chirps": "chirps.2020.nc"}`.
         reference_day_start: By name, the UTC hour at which the days of such a grid begin.
         split: "test" keeps to the samples that the models held out.
-        day_start: The UTC hour at which a day begins.
+        day_start: The UTC hour at which a day begins. Daily maps keep their own.
         min_csi: The lowest CSI that the maps may have against any reference.
         overwrite: Replace the results of other maps or references in `output`.
 
@@ -65,31 +68,32 @@ def verify(
     Raises:
         RainmapError: If a reference shares no sample with the maps. Nothing is written then.
     """
-    has_gauges = isinstance(gauges, pd.DataFrame) or bool(gauges)
-    _check_arguments(bool(imerg or persiann or reference), has_gauges, stations, split, min_csi)
-    maps = as_paths(maps)
-    window = open_products(maps)[0].store.window  # a wrong folder is named before any long read
+    if not isinstance(gauges, pd.DataFrame | xr.Dataset | xr.DataArray):
+        gauges = gauges or None  # the command gives an empty tuple
+    has_grids = bool(imerg or persiann or reference)
+    _check_arguments(has_grids, gauges is not None, stations, split, min_csi)
+    folder = None if output is None else output_path(output)
+    opened = open_maps_to_score(maps)  # a wrong folder is named before any long read
+    offset = choose_day_start(opened[0], day_start)
     families: list[list[GriddedRain]] = [open_imerg(imerg)] if imerg else []
     families += [[open_persiann(persiann)]] if persiann else []
     families += [[grid] for grid in open_daily_grids(reference or {}, reference_day_start or {})]
     names = ["gauges", *(grid.name for family in families for grid in family)]
     if repeated := [name for name in reference or {} if names.count(name) > 1]:
-        raise UsageError(f"The name {repeated[0]} is taken. Give that --reference another name.")
+        raise UsageError(
+            f"The name {repeated[0]} is taken. Give that {option('reference')} another name."
+        )
     readings = None
-    if has_gauges and gauges is not None:
-        readings = read_gauges(gauges, stations, gauge_form, window=window)
-    inputs = Inputs(open_products(maps, names), readings, families, day_start, split == "test")
-    folder = None if output is None else ResultsFolder(output, inputs, overwrite=overwrite)
+    if gauges is not None:
+        readings = read_gauges(gauges, stations, gauge_form, window=opened[0].window)
+    inputs = Inputs(name_products(opened, names), readings, families, offset, split == "test")
 
-    verification = run(inputs)
-    scores = results.for_all(results.scores, verification)
-    if folder:
-        with folder.writing() as staged:
-            _write(verification, staged)
+    verification = run(inputs) if folder is None else run_into(inputs, folder, overwrite=overwrite)
+    scores = verification.table("scores")
     scores.attrs = {
         "verdict": verdict(verification),
         "cautions": cautions(verification),
-        "below_min_csi": [] if min_csi is None else results.below(min_csi, verification),
+        "below_min_csi": [] if min_csi is None else below(min_csi, verification),
         "unreadable": verification.unreadable,
     }
     return scores
@@ -99,22 +103,15 @@ def _check_arguments(
     has_grids: bool, has_gauges: bool, stations: object, split: str | None, min_csi: float | None
 ) -> None:
     if stations is not None and not has_gauges:
-        raise UsageError("--stations says where gauges are. Give their readings with --gauges.")
-    if not has_grids and not has_gauges:
         raise UsageError(
-            "There is nothing to verify against. Give --imerg, --persiann, --gauges or --reference."
+            f"{option('stations')} says where gauges are. "
+            f"Give their readings with {option('gauges')}."
         )
-    if split not in (None, "all", "test"):
-        raise UsageError(f"There is no split {split!r}. Use test or all.")
+    if not has_grids and not has_gauges:
+        options = map(option, ("imerg", "persiann", "gauges", "reference"))
+        raise UsageError(f"There is nothing to verify against. Give {joined(options, 'or')}.")
+    check_choice("split", split, Literal["test", "all"])
     if min_csi is not None and not 0 <= min_csi <= 1:
-        raise UsageError(f"CSI cannot be {min_csi:g}. Give --min-csi a number from 0 to 1.")
-
-
-def _write(verification: Verification, folder: Path) -> None:
-    from rainmap.verification.report.page import report  # loads matplotlib, which scores do without
-
-    report(verification).write(folder / REPORT)
-    for name, table in results.TABLES.items():
-        if len(rows := results.for_all(table, verification)):
-            write_csv(rows, folder / f"{name}.csv")
-    write_rasters(verification, folder / RASTERS)
+        raise UsageError(
+            f"CSI cannot be {min_csi:g}. Give {option('min_csi')} a number from 0 to 1."
+        )

@@ -1,98 +1,108 @@
-"""The output folder. A rerun may renew its own results; any others need `--overwrite`."""
+"""The output folder: the report, the tables, and counts and CSI by cell for a GIS."""
 
-import logging
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from rainmap.core.folders import ResultsFolder
+from rainmap.core.text import format_time
+from rainmap.maps.bands import Band
+from rainmap.maps.rasters import netcdf_writer, write_cog
+from rainmap.rain.tables.table import write_csv
+from rainmap.verification.inputs import Inputs, time_of_day
+from rainmap.verification.run import Verification, run
+from rainmap.verification.scorecard import TABLES
 
-from rainmap.core.errors import RainmapError
-from rainmap.core.files import PathLike, write_whole
-from rainmap.core.text import listed
-from rainmap.verification.inputs import Inputs
-from rainmap.verification.results import TABLES
-
-logger = logging.getLogger(__name__)
-
-REPORT, RASTERS = "report.html", "rasters"
-_RECORD = "verification.json"
-
-
-class _Record(BaseModel):
-    identity: dict[str, str]  # as for maps, the period and the input paths are no part of it
-    rasters: list[str] = []
+_REPORT, _RASTERS, _RECORD = "report.html", "rasters", "verification.json"
+_CSV_FILES = [f"{name}.csv" for name in TABLES]
+_BANDS = (
+    Band("hits", "Samples with rain in the map and the reference"),
+    Band("misses", "Samples with rain in the reference only"),
+    Band("false_alarms", "Samples with rain in the map only"),
+    Band("correct_negatives", "Samples with rain in neither"),
+    Band("csi", "Critical success index"),
+)
+_LONGEST_NAME = 60
 
 
-class ResultsFolder:
-    def __init__(self, path: PathLike, inputs: Inputs, *, overwrite: bool) -> None:
-        """Raises RainmapError, before any work is done, if results would be lost."""
-        self.path = Path(path).expanduser()
-        for part in (self.path / RASTERS, self.path, *self.path.parents):
-            if part.is_file():
-                raise RainmapError(f"{part} is a file. Give another folder for the results.")
-        self._identity = _identity(inputs)
-        self._earlier = None
-        with suppress(FileNotFoundError, ValidationError):
-            self._earlier = _Record.model_validate_json((self.path / _RECORD).read_bytes())
-        if not overwrite and (conflict := self._conflict()):
-            raise RainmapError(
-                f"{self.path} holds other results: {conflict}. "
-                "Choose another folder, or add --overwrite to replace them."
-            )
+def run_into(inputs: Inputs, path: Path, *, overwrite: bool) -> Verification:
+    """A rerun may renew its own results. Any others are refused before the work begins."""
+    from rainmap.verification.report import report  # loads matplotlib, which scores do without
 
-    @contextmanager
-    def writing(self) -> Iterator[Path]:
-        """Give a folder to write in. Its files move here only if the block succeeds."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".rainmap-partial-", dir=self.path) as scratch:
-            yield (staged := Path(scratch))
-            self._move_in(staged)
+    identity = _identity(inputs)
 
-    def _conflict(self) -> str:
-        if self._earlier is None:
-            found = (path.name for path in self._own_files() if path.exists())
-            return listed(found)
-        earlier = self._earlier.identity
+    def conflict(earlier: dict[str, Any]) -> str:
+        before = earlier.get("identity", {})
         return "; ".join(
-            f"its {part} {earlier.get(part)}, not {value}"
-            for part, value in self._identity.items()
-            if value != earlier.get(part)
+            f"its {part} {before.get(part)}, not {value}"
+            for part, value in identity.items()
+            if value != before.get(part)
         )
 
-    def _own_files(self) -> list[Path]:
-        known = set(self._earlier.rasters if self._earlier else ())
-        rasters = [
-            path
-            for path in (self.path / RASTERS).glob("*")
-            if path.name.removesuffix(".aux.xml") in known  # statistics that a GIS kept
-        ]
-        names = (REPORT, *(f"{table}.csv" for table in TABLES))
-        return [*(self.path / name for name in names), *rasters, self.path / _RECORD]
-
-    def _move_in(self, staged: Path) -> None:
-        if self._earlier:
-            logger.info("Replacing the earlier results in %s", self.path)
-        for path in self._own_files():  # first, so that two runs' files never stand together
-            path.unlink(missing_ok=True)
-        rasters = sorted(path.name for path in (staged / RASTERS).glob("*"))
-        record = _Record(identity=self._identity, rasters=rasters)
-        write_whole(self.path / _RECORD, record.model_dump_json(indent=1))
-        for path in [path for path in staged.rglob("*") if path.is_file()]:
-            target = self.path / path.relative_to(staged)
-            target.parent.mkdir(exist_ok=True)
-            path.replace(target)
+    others = [*_CSV_FILES, f"{_RASTERS}/*_vs_*"]
+    folder = ResultsFolder(path, _RECORD, _REPORT, others, overwrite, conflict, _unlisted)
+    with folder.writing({"identity": identity}) as staging:
+        verification = run(inputs)
+        report(verification).write(staging / _REPORT)
+        for name in TABLES:
+            if len(rows := verification.table(name)):
+                write_csv(rows, staging / f"{name}.csv")
+        _write_rasters(verification, staging / _RASTERS)
+    return verification
 
 
 def _identity(inputs: Inputs) -> dict[str, str]:
-    runs = (product.store.run for product in inputs.products)
+    """As for maps, the period and the input paths are no part of it."""
+    runs = (product.run for product in inputs.products)
     maps = (f"{run.model.name} ({run.model.digest[:8]}) over {run.region.name}" for run in runs)
-    references = [grid.name for grid in inputs.grids] + ["gauges"] * bool(inputs.gauges)
+    references = [source.name for source in (*inputs.grids, inputs.gauges) if source]
     return {
         "maps are": " and ".join(sorted(maps)),
         "references are": " and ".join(sorted(references)),
         "split is": "test" if inputs.test_only else "all",
-        "days begin at": f"{inputs.day_start:02}:00",
+        "days begin at": time_of_day(inputs.day_start),
         "data is": "simulated" if inputs.simulated else "real",
     }
+
+
+def _unlisted(earlier: dict[str, Any]) -> Iterator[str]:
+    """The first release's record lists only its rasters."""
+    yield from (_REPORT, *_CSV_FILES)
+    yield from (f"{_RASTERS}/{name}" for name in earlier.get("rasters", ()))
+
+
+def _write_rasters(verification: Verification, folder: Path) -> None:
+    """Write PRODUCT_vs_REFERENCE_PERIOD.nc, and beside it a GeoTIFF of each variable."""
+    simulated = verification.inputs.simulated
+    stems: set[str] = set()
+    for card in verification.cards:
+        comparison = card.comparison
+        if (cells := comparison.cells) is None:
+            continue
+        reference, period = comparison.reference.name, card.scored_period
+        for index, name in enumerate(comparison.names):
+            stem = f"{_file_name(name)}_vs_{_file_name(reference)}_{comparison.period_label}"
+            if stem in stems:  # names may differ only in punctuation
+                stem += f"_{len(stems)}"
+            stems.add(stem)
+            title = f"{name} against {reference}"
+            about: Mapping[str, str] = {
+                "title": f"SIMULATED: {title}" if simulated else title,
+                "product": name,
+                "reference": reference,
+                "period": comparison.period_label,
+                "start": format_time(period.start),
+                "end": format_time(period.end),
+                "simulated": str(simulated).lower(),
+            }
+            values = card.cell_scores(index)
+            with netcdf_writer(folder / f"{stem}.nc", cells, _BANDS, about) as put:
+                for band in _BANDS:
+                    put(band.name, values[band.name], None)
+            for band in _BANDS:
+                write_cog(folder / f"{stem}_{band.name}.tif", values[band.name], cells, band, about)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[-_LONGEST_NAME:] or "unnamed"

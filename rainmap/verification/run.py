@@ -1,114 +1,175 @@
-"""Passing once through the days of the maps."""
+"""Passing once through the days of the maps, on every core."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
-from rainmap.core.errors import RainmapError
+from rainmap.core.errors import RainmapError, Unreadable
 from rainmap.core.progress import progress_bar
-from rainmap.core.text import listed
-from rainmap.core.windows import DAY, Period, Windows, days_touching
+from rainmap.core.text import listed, option
+from rainmap.core.windows import DAY, Period, Windows, split_windows
+from rainmap.core.workers import bounded_map
 from rainmap.rain.daily_grid import DailyGrid
-from rainmap.verification.day import Day
-from rainmap.verification.exposure import check_has_test_split
-from rainmap.verification.inputs import Inputs
-from rainmap.verification.planning import plan
-from rainmap.verification.tally import Tally
+from rainmap.verification.comparison import Comparison, plan
+from rainmap.verification.inputs import Inputs, Product
+from rainmap.verification.scorecard import Scorecard
+from rainmap.verification.tally import DayReader, Outputs, Tally
 
 logger = logging.getLogger(__name__)
+
+_BYTES_A_PIXEL = 32  # three outputs, and what is made from them
+_MOST_CHUNK_PIXELS = 2**25  # a larger dask chunk is read in parts
 
 
 @dataclass(frozen=True, eq=False)
 class Verification:
     inputs: Inputs
-    considered: list[Tally]  # gauges come first, and windows before days
+    considered: list[Scorecard]  # gauges come first, and windows before days
     warnings: list[str]  # about what could not be scored, or was assumed
     unreadable: list[str]
 
     @property
-    def tallies(self) -> list[Tally]:
+    def cards(self) -> list[Scorecard]:
         """Those that have samples."""
-        return [tally for tally in self.considered if tally.scored]
+        return [card for card in self.considered if card.scored]
 
     @property
     def period(self) -> Period:
         """From the first sample scored to the last."""
-        each = [tally.scored_period for tally in self.tallies]
+        each = [card.scored_period for card in self.cards]
         return Period(min(one.start for one in each), max(one.end for one in each))
 
-    def by_reference(self) -> dict[str, list[Tally]]:
-        found: dict[str, list[Tally]] = {}
-        for tally in self.tallies:
-            found.setdefault(tally.comparison.reference.name, []).append(tally)
+    def by_reference(self) -> dict[str, list[Scorecard]]:
+        found: dict[str, list[Scorecard]] = {}
+        for card in self.cards:
+            found.setdefault(card.comparison.reference.name, []).append(card)
         return found
 
     @property
-    def leading(self) -> list[Tally]:
-        """For each reference, the tally of the shortest period."""
-        return [tallies[0] for tallies in self.by_reference().values()]
+    def leading(self) -> list[Scorecard]:
+        """For each reference, the scorecard of the shortest period."""
+        return [cards[0] for cards in self.by_reference().values()]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of `TABLES` for every reference and period, marked if it is simulated."""
+        parts = [getattr(card, name) for card in self.cards]
+        joined = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+        return joined.assign(simulated=self.inputs.simulated)
 
 
 def run(inputs: Inputs) -> Verification:
     """Raises RainmapError if a reference that was asked for shares no sample with the maps."""
-    if inputs.test_only:
-        check_has_test_split(inputs.products)
-    planned = plan(inputs)
-    tallies = [Tally(comparison, inputs) for comparison in planned.comparisons]
-    damaged: set[str] = set()
-    days = _days(tallies)
+    comparisons, warnings = plan(inputs)
+    cards = [Scorecard(comparison) for comparison in comparisons]
+    unreadable = Unreadable(inputs.gauges.unreadable if inputs.gauges else ())
+    unreadable.update(*(grid.unreadable for grid in inputs.grids))
+    # A daily grid's days may begin at an hour of their own.
+    days = pd.DatetimeIndex(sorted({day for one in comparisons for day in one.days.unique()}))
+    lazy = [product for product in inputs.products if product.time_chunks]
+    streams = {product.name: _computed_once(product, days, unreadable) for product in lazy}
+    tasks = ((day, {name: next(stream) for name, stream in streams.items()}) for day in days)
+    light = all(product.is_light for product in inputs.products)
+    pixels = sum(int(np.prod(product.grid.shape)) for product in inputs.products)
+    tallied = bounded_map(
+        partial(_tally_day, inputs, comparisons),
+        list(tasks) if light else tasks,
+        task_bytes=_BYTES_A_PIXEL * pixels * (DAY // inputs.window),
+        processes=light,
+    )
     with progress_bar("Scoring days", len(days)) as advance:
-        for start in days:
-            day = Day(Windows(pd.DatetimeIndex([start]), DAY), inputs, damaged)
-            for tally in tallies:
-                if tally.comparison.day_start == start.hour:
-                    tally.add(day)
+        for tallies, damaged in tallied:
+            for index, tally in tallies.items():
+                cards[index].add(tally)
+            unreadable |= damaged
             advance(1)
 
-    damaged.update(inputs.gauges.unreadable if inputs.gauges else ())
-    unreadable = sorted(damaged.union(*(grid.unreadable for grid in inputs.grids)))
-    empty = _empty_references(tallies, inputs, unreadable)
-    warnings = list(dict.fromkeys([*planned.warnings, *empty, *_assumed_days(inputs)]))
+    warnings += [*_empty_references(cards, inputs, unreadable), *_assumed_days(inputs)]
+    warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         logger.warning("%s", warning)
-    return Verification(inputs, tallies, warnings, unreadable)
+    return Verification(inputs, cards, warnings, sorted(unreadable))
 
 
-def _days(tallies: list[Tally]) -> list[pd.Timestamp]:
-    """The start of each day to read. A daily grid's days may begin at an hour of their own."""
-    wanted: set[tuple[Period, int]] = {
-        (t.comparison.shared, t.comparison.day_start) for t in tallies
+def _tally_day(
+    inputs: Inputs, comparisons: list[Comparison], task: tuple[pd.Timestamp, dict[str, Outputs]]
+) -> tuple[dict[int, Tally], Unreadable]:
+    start, loaded = task
+    day = DayReader(start, inputs, loaded)
+    tallies = {
+        index: Tally.of_day(comparison, day)
+        for index, comparison in enumerate(comparisons)
+        if comparison.day_start == start - start.floor(DAY)
     }
-    return sorted({start for days in wanted for start in days_touching(*days).starts})
+    return tallies, day.unreadable
 
 
-def _empty_references(tallies: list[Tally], inputs: Inputs, unreadable: list[str]) -> list[str]:
+def _computed_once(
+    product: Product, days: pd.DatetimeIndex, unreadable: Unreadable
+) -> Iterator[Outputs]:
+    """Give each day of dask-backed maps, computing each chunk once however the days fall.
+
+    Reading day by day would run a lazy prediction's model again for every day that a chunk touches.
+    """
+    starts = split_windows(Windows(days, DAY), product.window).starts.unique().sort_values()
+    edges = product.windows.starts[np.cumsum(product.time_chunks[:-1], dtype=int)]
+    chunk = edges.searchsorted(starts, "right")
+    most = max(_MOST_CHUNK_PIXELS // int(np.prod(product.grid.shape)), 1)
+    pieces = [
+        Windows(starts[own[first : first + most]], product.window)
+        for own in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(chunk)) + 1)
+        for first in range(0, len(own), most)
+    ]
+    read = partial(product.read, outputs=product.outputs, unreadable=unreadable)
+    largest = max(map(len, pieces)) * int(np.prod(product.grid.shape))
+    loaded = zip(
+        pieces, bounded_map(read, pieces, task_bytes=_BYTES_A_PIXEL * largest), strict=True
+    )
+    held: dict[pd.Timestamp, Outputs] = {}
+    for day in days:
+        wanted = pd.date_range(day, day + DAY, freq=product.window, inclusive="left")
+        held = {start: maps for start, maps in held.items() if start >= day}
+        while wanted[-1] not in held:
+            piece, outputs = next(loaded)
+            for index, start in enumerate(piece.starts):
+                held[start] = {name: values[index] for name, values in outputs.items()}
+        yield {name: np.stack([held[at][name] for at in wanted]) for name in product.outputs}
+
+
+def _empty_references(cards: list[Scorecard], inputs: Inputs, unreadable: Unreadable) -> list[str]:
     """Explain each reference with no sample, and stop if all that an option gave has none."""
-    scored = {tally.comparison.reference.name for tally in tallies if tally.scored}
+    scored = {card.comparison.reference.name for card in cards if card.scored}
     problems: dict[str, str] = {}
-    for tally in tallies:
-        if (name := tally.comparison.reference.name) not in scored:
-            reasons = listed(f"{count:,} {reason}" for reason, count in tally.dropped().items())
+    for card in cards:
+        if (name := card.comparison.reference.name) not in scored:
+            reasons = listed(f"{count:,} {why}" for why, count in card.reasons_dropped.items())
             problems.setdefault(
                 name,
-                f"No {tally.comparison.period_label} sample could be scored against {name}. "
+                f"No {card.comparison.period_label} sample could be scored against {name}. "
                 f"Of those considered: {reasons}.",
             )
     families = [{grid.name for grid in family} for family in inputs.families]
-    for names in [{"gauges"}] * bool(inputs.gauges) + families:
+    for names in [{"gauges"}, *families] if inputs.gauges else families:
         # A test set of stations holds no window that a grid could be scored on.
         if not names & scored and not (inputs.test_only and scored):
-            remedy = "A sample needs every product and the reference, for the whole of its time."
-            causes = (problems[name] for name in sorted(names & set(problems)))
-            raise RainmapError(" ".join([*causes, remedy, *unreadable[:1]]))
+            said = [problems[name] for name in sorted(names & set(problems))]
+            said.append(
+                "A sample needs every product and the reference, for the whole of its time."
+            )
+            if unreadable:
+                said.append(unreadable.summary())
+            raise RainmapError(" ".join(said))
     return list(problems.values())
 
 
 def _assumed_days(inputs: Inputs) -> list[str]:
     return [
         f"{grid.name} has no time bounds, so its days are taken to begin at "
-        f"{grid.day_start:02}:00 UTC on their dates. If they do not, give "
-        f"--reference-day-start {grid.name}=HOUR."
+        f"{grid.day_start:02}:00 UTC on their dates. If they do not, give its hour with "
+        f"{option('reference_day_start')}."
         for grid in inputs.grids
         if isinstance(grid, DailyGrid) and grid.day_start_is_assumed
     ]

@@ -1,137 +1,212 @@
-"""The running sums of one comparison. Samples pass through a day at a time, and none is kept."""
+"""Counting one day's samples. Only sums are kept, and they add up across days and workers."""
 
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from rainmap.core.errors import Unreadable
+from rainmap.core.rain import NODATA, is_rain
 from rainmap.core.scores import (
     AmountSums,
     ProbabilitySums,
     count_by,
     fraction_sums,
     outcomes,
-    resampled_scores,
 )
-from rainmap.core.windows import HOUR, Period, Windows, add_up, split_windows
-from rainmap.verification.comparison import Comparison
-from rainmap.verification.day import Day, Estimate
-from rainmap.verification.exposure import held_out
-from rainmap.verification.inputs import Inputs
+from rainmap.core.windows import DAY, HOUR, Windows, add_up, split_windows
+from rainmap.maps.aggregate import Observed
+from rainmap.rain.gauges.record import Gauges
+from rainmap.verification.comparison import Comparison, Source
+from rainmap.verification.inputs import Inputs, Product
 
 DAYLIGHT = ("day", "night")
 RAIN_CLASSES = ("dry", "very light", "light", "moderate", "heavy")
 # mm/h: light and moderate begin at these rates, and heavy just above the last.
 _CLASS_EDGES = np.array([1, 2.5, 7.6]) + np.array([-1, -1, 1]) * 1e-5
 _FSS_WIDTHS = (1, 3, 5, 9, 17, 33)  # cells
+_STORMS = 3
+_STORMS_APART = 12 * HOUR  # closer windows are likely to show the same storm
+
+Outputs = dict[str, np.ndarray]  # as `Maps.read` gives them
+
+
+class Estimate(NamedTuple):
+    """What a product or reference says, each as (time, site) with NaN where it is missing."""
+
+    rain: np.ndarray  # 1 or 0
+    mm: np.ndarray | None = None
+    probability: np.ndarray | None = None
+
+
+class Storm(NamedTuple):
+    """One rainy time, kept so that the report can draw it without reading or predicting again."""
+
+    volume: float  # the reference's mm, summed over the scored sites
+    start: pd.Timestamp
+    rain: np.ndarray  # the reference's, by site
+    mm: np.ndarray
+    called: np.ndarray  # the first product's rain, by site
+    masks: list[np.ndarray]  # each product's own map
+
+
+class DayReader:
+    """One day of every input, read when first asked for, and once for all comparisons."""
+
+    def __init__(self, start: pd.Timestamp, inputs: Inputs, maps: Mapping[str, Outputs]) -> None:
+        """`maps` holds, by name, those that are loaded already."""
+        self.whole = Windows(pd.DatetimeIndex([start]), DAY)
+        self.windows = split_windows(self.whole, inputs.window)
+        self.unreadable = Unreadable()
+        self._threshold_mm = inputs.threshold_mm
+        self._maps = dict(maps)
+        self._days: dict[str, Outputs] = {}
+        self._depths: dict[str, np.ndarray] = {}
+
+    def times(self, daily: bool) -> Windows:
+        return self.whole if daily else self.windows
+
+    def estimate(self, source: Source, comparison: Comparison) -> Estimate:
+        daily = comparison.is_daily
+        if isinstance(source, Product):
+            means = comparison.weights[source.name].means
+            at_sites = {name: means(maps) for name, maps in self.maps(source, daily).items()}
+            share = at_sites["mask"]
+            rain = np.where(np.isnan(share), share, share >= 0.5)
+            return Estimate(rain, at_sites.get("amount"), at_sites.get("probability"))
+        if isinstance(source, Gauges):
+            mm = source.depth_at(self.times(daily), comparison.stations)
+        else:
+            if source.name not in self._depths:
+                times = self.times(daily=not source.resolves(self.windows))
+                self._depths[source.name] = source.read(times, comparison.boxes[source.name])
+                self.unreadable.update(list(source.unreadable))
+            depth = self._depths[source.name]
+            mm = comparison.weights[source.name].means(
+                add_up(depth, self.whole) if daily else depth
+            )
+        return Estimate(is_rain(mm, self._threshold_mm), mm)
+
+    def maps(self, product: Product, daily: bool) -> Outputs:
+        """A day is rain if all of it is mapped and a window is rain. It has no probability."""
+        name = product.name
+        if name not in self._maps:
+            self._maps[name] = product.read(self.windows, product.outputs, self.unreadable)
+        if not daily or len(self.windows) == 1:
+            return self._maps[name]
+        if name not in self._days:
+            day = Observed.of(self._maps[name]).added_up(1)
+            self._days[name] = {
+                output: values.reshape(1, *product.grid.shape.yx)
+                for output, values in (("mask", day.mask), ("amount", day.amount))
+                if values is not None
+            }
+        return self._days[name]
 
 
 class Tally:
-    """Contingency tables are (product, group, outcome); other sums are by product name."""
+    """The sums of a comparison over some of its times.
 
-    def __init__(self, comparison: Comparison, inputs: Inputs) -> None:
-        self.comparison = comparison
-        times, sites = comparison.times, comparison.sites
+    Contingency tables are (product, group, outcome). `lost` is (reason, site): not wanted, then
+    missing in each source. Other sums are by product name.
+    """
+
+    def __init__(self, comparison: Comparison, times: slice) -> None:
+        self.times = comparison.times[times]
+        self._span = times
+        products, sites = len(comparison.names), len(comparison.lon)
         self.by_time, self.by_site, self.by_daylight, self.by_class = (
-            np.zeros((len(comparison.products), groups, 4), np.int64)
-            for groups in (len(times), len(sites), len(DAYLIGHT), len(RAIN_CLASSES))
+            np.zeros((products, groups, 4), np.int64)
+            for groups in (len(self.times), sites, len(DAYLIGHT), len(RAIN_CLASSES))
         )
-        self.observed_mm = np.zeros(len(times))  # summed over the scored sites
         self.amounts: dict[str, AmountSums] = defaultdict(AmountSums)
         self.probabilities: dict[str, ProbabilitySums] = defaultdict(ProbabilitySums)
-        across = min(sites.cells.shape.yx) if sites.cells else 0
+        across = min(comparison.cells.shape.yx) if comparison.cells else 0
         self.fss_widths = [width for width in _FSS_WIDTHS if width <= across]
-        self.fractions = np.zeros((len(comparison.products), len(self.fss_widths), 2))
+        self.fractions = np.zeros((products, len(self.fss_widths), 2))
+        self.lost = np.zeros((products + 2, sites), np.int64)
+        self.ever_mapped = np.zeros(sites, bool)
+        self._storms: list[Storm] = []
 
-        self._dropped: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(sites), np.int64))
-        self._ever_mapped = np.zeros(len(sites), bool)
-        self._times_mapped = len(comparison.times_in(inputs.whole_period))
-        self._wanted = np.ones((len(times), 1), bool)
-        if inputs.test_only:
-            kept = held_out(inputs.products, split_windows(times, inputs.window), sites.stations)
-            self._wanted = add_up(~kept, times) == 0
-
-    @property
-    def scored(self) -> int:
-        return int(self.by_time[0].sum())
-
-    @property
-    def scored_times(self) -> np.ndarray:
-        return self.by_time[0].any(axis=1)
-
-    @property
-    def scored_period(self) -> Period:
-        return self.comparison.times[self.scored_times].period
-
-    def by_day(self) -> np.ndarray:
-        starts = self.comparison.times.starts - self.comparison.day_start * HOUR
-        _, firsts = np.unique(starts.floor("D"), return_index=True)
-        return np.add.reduceat(self.by_time, firsts, axis=1)
-
-    @cached_property
-    def draws(self) -> dict[str, np.ndarray] | None:
-        """Scores of resampled days. Ask only when every day has been added."""
-        return resampled_scores(self.by_day())
-
-    def dropped(self) -> dict[str, int]:
-        """How many samples of the maps' period were not scored, each under its first reason."""
-        sites = self.comparison.sites
-        inside = self._ever_mapped | (sites.cells is None or not self.scored)
-        unshared = self._times_mapped - len(self.comparison.times)
-        reasons = {
-            "outside the region, or never mapped": self._times_mapped * (~inside).sum(),
-            "outside the period that all share": unshared * inside.sum(),
-        } | {reason: counts[inside].sum() for reason, counts in self._dropped.items()}
-        return {reason: int(count) for reason, count in reasons.items() if count}
-
-    def add(self, day: Day) -> None:
-        comparison = self.comparison
-        at = comparison.times.starts.get_indexer(day.times(comparison.is_daily).starts)
-        shared = at >= 0
-        at = at[shared]
-        scored = np.ones((len(at), len(comparison.sites)), bool)
-        self._keep(scored, self._wanted[at], "not held out for the test")
+    @classmethod
+    def of_day(cls, comparison: Comparison, day: DayReader) -> "Tally":
+        period = day.whole.period
+        span = slice(*comparison.times.starts.searchsorted([period.start, period.end]))
+        tally = cls(comparison, span)
+        steps = day.times(comparison.is_daily).starts.get_indexer(tally.times.starts)
+        scored = np.ones((len(steps), len(comparison.lon)), bool)
+        tally._keep(scored, comparison.wanted[span], 0)
         estimates = []
-        for source in (*comparison.products, comparison.reference):
-            if not scored.any():  # so that nothing is read for a day without maps
-                return
-            estimates.append(
-                day.estimate(source, comparison.sites, comparison.is_daily).only(shared)
-            )
-            present = ~np.isnan(estimates[-1].rain)
-            self._keep(scored, present, f"missing in {source.name}")
-            if len(estimates) == len(comparison.maps):
-                self._ever_mapped |= scored.any(axis=0)
-        self._count(at, scored, estimates[:-1], estimates[-1])
+        for number, source in enumerate(comparison.sources, 1):
+            if not scored.any():  # so that nothing more is read
+                return tally
+            rain, *others = day.estimate(source, comparison)
+            assert rain is not None
+            estimates.append(Estimate(rain[steps], *(o if o is None else o[steps] for o in others)))
+            tally._keep(scored, ~np.isnan(estimates[-1].rain), number)
+            if number == len(comparison.products):
+                tally.ever_mapped = scored.any(axis=0)
 
-    def _keep(self, scored: np.ndarray, usable: np.ndarray, reason: str) -> None:
-        self._dropped[reason] += (scored & ~usable).sum(axis=0)
+        *estimates, reference = estimates
+        assert reference.mm is not None
+        rain, mm = (np.where(scored, values, np.nan) for values in (reference.rain, reference.mm))
+        tally._count(comparison, estimates, rain, mm)
+        masks = [day.maps(one, comparison.is_daily)["mask"] for one in comparison.products]
+        for at in np.flatnonzero((rain == 1).any(axis=1)):
+            by_site = (one[at].copy() for one in (reference.rain, reference.mm, estimates[0].rain))
+            maps = [np.fmin(mask[steps[at]], NODATA).astype(np.uint8) for mask in masks]
+            tally._storms.append(Storm(np.nansum(mm[at]), tally.times.starts[at], *by_site, maps))  # type: ignore[call-arg]
+        return tally
+
+    def add(self, day: "Tally") -> None:
+        """Add a day's sums to those of all the times. In order, so that rounding never varies."""
+        self.by_time[:, day._span] += day.by_time
+        self.by_site += day.by_site
+        self.by_daylight += day.by_daylight
+        self.by_class += day.by_class
+        self.fractions += day.fractions
+        self.lost += day.lost
+        self.ever_mapped |= day.ever_mapped
+        for name, amounts in day.amounts.items():
+            self.amounts[name] += amounts
+        for name, probabilities in day.probabilities.items():
+            self.probabilities[name] += probabilities
+        # A chosen storm rules out only the times near it, so no more than these can be needed.
+        needed = 1 + (_STORMS - 1) * (2 * -(-_STORMS_APART // self.times.length) - 1)
+        self._storms = sorted([*self._storms, *day._storms], key=lambda one: -one.volume)[:needed]
+
+    def largest_storms(self) -> list[Storm]:
+        chosen: list[Storm] = []
+        for storm in self._storms:
+            if all(abs(storm.start - other.start) >= _STORMS_APART for other in chosen):
+                chosen.append(storm)
+        return chosen[:_STORMS]
+
+    def _keep(self, scored: np.ndarray, usable: np.ndarray, reason: int) -> None:
+        self.lost[reason] += (scored & ~usable).sum(axis=0)
         scored &= usable
 
     def _count(
-        self, at: np.ndarray, scored: np.ndarray, estimates: list[Estimate], reference: Estimate
+        self, comparison: Comparison, estimates: list[Estimate], rain: np.ndarray, mm: np.ndarray
     ) -> None:
-        comparison, sites = self.comparison, self.comparison.sites
-        assert reference.mm is not None
-        rain, mm = (np.where(scored, values, np.nan) for values in (reference.rain, reference.mm))
-        self.observed_mm[at] = np.nansum(mm, axis=1)
-        groups = [(self.by_site, np.arange(len(sites)))]
+        times = np.arange(len(self.times))[:, None]
+        groups = [(self.by_time, times), (self.by_site, np.arange(len(comparison.lon)))]
         if not comparison.is_daily:
-            groups.append((self.by_daylight, _is_night(comparison.times[at], sites.lon)))
+            groups.append((self.by_daylight, _is_night(self.times, comparison.lon)))
             groups.append((self.by_class, _rain_class(rain, mm, comparison.length)))
         for index, (name, estimate) in enumerate(zip(comparison.names, estimates, strict=True)):
             found = outcomes(estimate.rain, rain)
-            self.by_time[index, at] = count_by(found, np.arange(len(at))[:, None], len(at))
             for tables, group in groups:
-                tables[index] += count_by(found, group, tables.shape[1])
+                tables[index] = count_by(found, group, tables.shape[1])
             if estimate.mm is not None:
-                self.amounts[name] += AmountSums.of(estimate.mm, mm)
+                self.amounts[name] = AmountSums.of(estimate.mm, mm)
             if estimate.probability is not None:
-                self.probabilities[name] += ProbabilitySums.of(estimate.probability, rain)
-            if sites.cells:
-                shape = (len(at), *sites.cells.shape.yx)
-                self.fractions[index] += fraction_sums(
+                self.probabilities[name] = ProbabilitySums.of(estimate.probability, rain)
+            if comparison.cells:
+                shape = (len(times), *comparison.cells.shape.yx)
+                self.fractions[index] = fraction_sums(
                     estimate.rain.reshape(shape), rain.reshape(shape), self.fss_widths
                 )
 

@@ -196,9 +196,9 @@ def test_a_failure_while_writing_leaves_nothing(rainmap, dry, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("rainmap.verification.rasters.write_cog", full_disk)
+    monkeypatch.setattr("rainmap.verification.folder.write_cog", full_disk)
     assert rainmap(*dry).exit_code == 1
-    assert not list(dry[-1].iterdir())
+    assert not dry[-1].exists()
 
 
 def test_a_damaged_map_costs_only_its_own_window(tmp_path, done):
@@ -232,7 +232,7 @@ def test_a_folder_that_is_not_maps_is_named(done):
 
 def test_neither_torch_nor_satpy_is_imported():
     script = (
-        "import sys, rainmap.cli.main, rainmap.api._verify, rainmap.verification.report.page;"
+        "import sys, rainmap.cli.main, rainmap.api._verify, rainmap.verification.report;"
         "print(*{'torch', 'satpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

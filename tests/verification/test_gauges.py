@@ -69,7 +69,7 @@ def test_daily_gauges_are_scored_on_their_own_days(tmp_path):
     scores = api.verify(maps, gauges=gauges, day_start=9)
     assert scores["period"].tolist() == ["1d"]
     assert counts_of(scores, "1d") == (1, 0, 0, 3)
-    with pytest.raises(RainmapError, match=r"begin at 09:00 UTC.*--day-start"):
+    with pytest.raises(RainmapError, match=r"begin at 09:00 UTC.*day_start=9"):
         api.verify(maps, gauges=gauges)
     with pytest.raises(UsageError, match="multiple of 3h"):
         api.verify(maps, gauges=gauges, day_start=8)

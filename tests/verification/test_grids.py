@@ -10,7 +10,7 @@ from odc.geo.geobox import GeoBox
 from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import lattice_box
-from rainmap.verification.footprints import Footprints
+from rainmap.verification.comparison import cell_weights
 from tests.support.map_folders import in_windows, write_maps
 from tests.support.rain_grids import daily_grid, write_imerg, write_persiann_portal
 from tests.support.verifying import counts_of, in_pixels, plain_counts, row_of
@@ -117,7 +117,7 @@ def test_a_daily_grid_keeps_its_own_days_whatever_the_gauges_are(tmp_path, own_s
 def test_a_cell_finer_than_a_pixel_takes_the_pixel_under_it():
     pixels = np.arange(4, dtype=np.float32).reshape(1, 2, 2)
     cells = lattice_box((0, 0, 0.3, 0.2), 0.025)
-    found = Footprints.of_cells(lattice_box((0, 0, 0.2, 0.2), 0.1), cells).means(pixels)
+    found = cell_weights(lattice_box((0, 0, 0.2, 0.2), 0.1), cells).means(pixels)
     expected = np.hstack([in_pixels(pixels[0]), np.full((8, 4), np.nan)])
     np.testing.assert_array_equal(found.reshape(8, 12), expected)
 

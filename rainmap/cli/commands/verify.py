@@ -88,9 +88,9 @@ def verify(**arguments: Any) -> None:
 
 def _summary(scores: "pd.DataFrame", folder: Path) -> str:
     table = scores[_SHOWN].to_string(index=False, na_rep="", float_format="{:.3f}".format)
-    simulated = ["SIMULATED DATA: these scores say nothing of real rain."] * bool(
-        scores["simulated"].any()
-    )
+    simulated = []
+    if scores["simulated"].any():
+        simulated = ["SIMULATED DATA: these scores say nothing of real rain."]
     cautions = [f"Caution: {sentence}" for sentence in scores.attrs["cautions"]]
     files = f"Report: {folder / 'report.html'}\nScores: {folder / 'scores.csv'}"
     parts = (simulated, scores.attrs["verdict"], [table], cautions, [files])

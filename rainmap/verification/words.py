@@ -32,7 +32,7 @@ def wrapped_label(name: str) -> str:
 
 def reference(comparison: Comparison) -> str:
     """For use within a sentence."""
-    return "the gauges" if comparison.sites.stations else title(comparison.reference.name)
+    return "the gauges" if comparison.stations else title(comparison.reference.name)
 
 
 def adjective(length: pd.Timedelta) -> str:

@@ -1,1 +1,0 @@
-"""The report: its words, tables, charts and maps."""
