@@ -1,13 +1,16 @@
 """The CF conventions: a variable's axes, its grid and its times."""
 
+import datetime as dt
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Self
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pyproj
 import xarray as xr
 from odc.geo.geobox import GeoBox
@@ -108,19 +111,6 @@ def _metres(axis: xr.DataArray, crs: pyproj.CRS) -> np.ndarray:
     raise ValueError(f"its coordinates are in {units!r}, not metres, kilometres or radians")
 
 
-def check_whole(path: str) -> None:
-    """Raise EOFError if the file is too small for its variables. Hold the HDF5 lock."""
-    with Path(path).open("rb") as file:
-        if file.read(3) != b"CDF":
-            return  # HDF5 notices by itself
-    with netCDF4.Dataset(path) as dataset:
-        needed = sum(
-            variable.size * variable.dtype.itemsize for variable in dataset.variables.values()
-        )
-    if (size := Path(path).stat().st_size) < needed:
-        raise EOFError(f"it has {size:,} bytes, and its variables alone take {needed:,}")
-
-
 def coordinate_attributes(grid: GeoBox) -> dict[str, dict[str, str]]:
     """The names of the y and x dimensions, in that order, with their CF attributes."""
     if grid_mapping(grid).get("grid_mapping_name") == "latitude_longitude":
@@ -142,3 +132,151 @@ def grid_mapping(grid: GeoBox) -> dict[str, Any]:
 @lru_cache
 def _grid_mapping(crs: str) -> dict[str, Any]:
     return pyproj.CRS(crs).to_cf()
+
+
+# Time, as UDUNITS reads it. xarray and cftime drop an hour of one digit, as in "2009-8-31 6".
+_TIME_UNITS = re.compile(r"\s*(\w+)(?:\s+(?:since|after|from|ref)\s|\s*@)\s*([-+]?\d.*?)\s*", re.I)
+_ORIGIN = re.compile(
+    r"""(?: (?P<year>\d{1,4}) [-/] (?P<month>\d\d?) (?: [-/] (?P<day>\d\d?) )?
+          | (?P<packed_date>\d{1,4} | \d{6} | \d{8}) )
+        (?: (?: [T_]\s* | \s+ | (?=[-+]\d\d?:) ) (?P<sign>[-+]?)
+            (?: (?P<hour>\d\d?) (?: :(?P<minute>\d\d?) (?: :(?P<second>\d\d?(?:\.\d*)?) )? )?
+              | (?P<packed_clock>\d{4} (?: \d\d?(?:\.\d*)? )? ) )
+            (?: (?: \s*(?:UTC|GMT)?\s*(?P<zone_sign>[-+]) | \s+ )
+                (?P<zone_hour>\d\d??) (?: :?(?P<zone_minute>\d\d) )? )? )?
+        \s* (?:Z|UTC|GMT)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SECONDS = {
+    name: seconds
+    for names, seconds in (
+        ("nanosecond ns", 1e-9),
+        ("microsecond microsec us", 1e-6),
+        ("millisecond millisec msec ms", 1e-3),
+        ("second sec s", 1.0),
+        ("minute min", 60.0),
+        ("hour hr h", 3600.0),
+        ("day d", 86400.0),
+        ("week", 604800.0),
+    )
+    for name in names.split()
+}
+_ORDINARY_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+_FIRST_GREGORIAN_YEAR = 1583
+_MOST_SECONDS = 1e11  # 3,000 years: more is a fill value
+
+
+def is_time_units(units: object) -> bool:
+    return isinstance(units, str) and bool(_TIME_UNITS.fullmatch(units))
+
+
+def decode_times(numbers: np.ndarray, attributes: Mapping[Any, Any]) -> np.ndarray:
+    """Give UTC for numbers with these `units` and `calendar`, or raise ValueError.
+
+    Times are to the minute, because fractions of a day are a little off. Dates are taken as they
+    read in their own calendar: IMERG says "julian" of ordinary dates.
+    """
+    step, date, offset = _parse_time_units(attributes["units"])
+    seconds = np.ravel(numbers).astype(float) * step + offset
+    if not (np.abs(seconds) < _MOST_SECONDS).all():
+        raise ValueError("some of its times are missing")
+    minutes = np.floor(seconds / 60 + 0.5).astype(np.int64)
+    calendar = str(attributes.get("calendar", "standard")).lower()
+    if calendar in _ORDINARY_CALENDARS and date[0] >= _FIRST_GREGORIAN_YEAR:
+        return np.datetime64(dt.date(*date), "m") + minutes
+    units = "minutes since {:04}-{:02}-{:02}".format(*date)
+    return _to_minutes(np.asarray(netCDF4.num2date(minutes, units, calendar)))
+
+
+def is_time(axis: xr.DataArray) -> bool:
+    """Whether it holds times, decoded or not."""
+    decoded = axis.dtype.kind == "M" or "calendar" in axis.encoding
+    return decoded or is_time_units(axis.attrs.get("units"))
+
+
+def times_of(axis: xr.DataArray) -> np.ndarray:
+    """As `decode_times`, for an axis that xarray may have decoded already, perhaps wrongly."""
+    if axis.dtype.kind in "iuf":
+        return decode_times(axis.to_numpy(), axis.attrs)
+    times = _to_minutes(axis.to_numpy())
+    # Arithmetic on times drops their encoding, so those that a user has corrected stay as they are.
+    if not is_time_units(axis.encoding.get("units")):
+        return times
+    stated = {key: axis.encoding[key] for key in ("units", "calendar") if key in axis.encoding}
+    error = _xarrays_error(stated)
+    if error and (right := _times_in_source(axis)) is not None:
+        # New values can be put under the old encoding, which the file then shows.
+        for found in (times - error, times):
+            if np.isin(found, right).all() and len(np.unique(found)) == len(found):
+                return found
+    if error is None or _has_collapsed(times, stated["units"], error):
+        raise ValueError(
+            f"xarray has misread its time units, {stated['units']!r}. Give the files themselves, "
+            "or open them with decode_times=False"
+        )
+    return times - error
+
+
+def _xarrays_error(stated: dict[str, str]) -> np.timedelta64 | None:
+    """How late xarray puts the origin. None if the units cannot be understood."""
+    try:
+        origin = xr.coders.CFDatetimeCoder().decode(xr.Variable((), 0, stated)).to_numpy()
+    except (ValueError, OverflowError):
+        return np.timedelta64(0, "m")  # so the times are not its work
+    try:
+        return (_to_minutes(origin) - decode_times(np.zeros(1), stated))[0]
+    except ValueError:
+        return None
+
+
+def _has_collapsed(times: np.ndarray, units: str, error: np.timedelta64) -> bool:
+    """Files joined in xarray keep the first one's units, though each was misread in its own way."""
+    steps = np.diff(np.sort(times)).astype(int)
+    if not (error or re.search(r"-\d\d?[ T]+\d\s*$", units)) or not steps.size:
+        return False
+    return not steps.all() or (bool(error) and steps.max() >= abs(error.astype(int)) + steps.min())
+
+
+def _times_in_source(axis: xr.DataArray) -> np.ndarray | None:
+    try:
+        with xr.open_dataset(axis.encoding["source"], decode_times=False) as source:
+            return times_of(source[axis.name])
+    except (KeyError, OSError, ValueError):
+        return None
+
+
+def _to_minutes(times: np.ndarray) -> np.ndarray:
+    times = times.ravel()
+    if times.dtype.kind != "M":
+        written = pd.to_datetime([str(time) for time in times], format="ISO8601", utc=True)
+        times = written.tz_localize(None).to_numpy()
+    if np.isnat(times).any():
+        raise ValueError("some of its times are missing")
+    return (times + np.timedelta64(30, "s")).astype("M8[m]")
+
+
+@lru_cache
+def _parse_time_units(units: str) -> tuple[float, tuple[int, int, int], float]:
+    """Seconds in the unit, the origin's date, and seconds from that midnight in UTC."""
+    whole = _TIME_UNITS.fullmatch(units)
+    unit = whole[1].lower() if whole else ""
+    step = _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))
+    origin = whole and _ORIGIN.fullmatch(whole[2])
+    if not step or not origin:
+        raise ValueError(
+            f"its time units, {units!r}, cannot be understood. Give days, hours, minutes or "
+            "seconds, as in 'hours since 2016-08-01 06:00'"
+        )
+    date, clock = origin["packed_date"], origin["packed_clock"]
+    year, month, day = (date[:4], date[4:6], date[6:]) if date else origin.group(1, 2, 3)
+    hour, minute, second = (
+        (clock[:2], clock[2:4], clock[4:]) if clock else origin.group("hour", "minute", "second")
+    )
+    offset = _signed_seconds(origin["sign"], hour, minute, second)
+    offset -= _signed_seconds(*origin.group("zone_sign", "zone_hour", "zone_minute"))
+    return step, (int(year), int(month or 1), int(day or 1)), offset
+
+
+def _signed_seconds(sign: str | None, *clock: str | None) -> float:
+    seconds = sum(float(part or 0) * size for part, size in zip(clock, (3600, 60, 1), strict=False))
+    return -seconds if sign == "-" else seconds

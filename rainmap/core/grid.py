@@ -137,7 +137,8 @@ def _satellite_longitude(crs: str) -> float | None:
 
 
 def _same_crs(one: GeoBox, other: GeoBox) -> bool:
-    return _equivalent(str(one.crs), str(other.crs))
+    names = str(one.crs), str(other.crs)
+    return names[0] == names[1] or _equivalent(*names)
 
 
 @lru_cache
@@ -219,21 +220,25 @@ class Layout:
         `fetch(rows, columns)` reads ascending slices of the stored array as (*leading, y, x).
         """
         shape = (*leading, rows.stop - rows.start, columns.stop - columns.start)
-        values = np.full(shape, np.nan, np.float32)
         height, width = self.grid.shape
         rows, rows_in_values = clip(rows, height)
-        if rows.start == rows.stop:
-            return values
         stored_rows = _mirror(rows, height) if self.south_first else rows
         seam = width - self.roll
+        pieces = []
         for first, count, stored_first in ((0, seam, self.roll), (seam, self.roll, 0)):
             part, part_in_values = clip(slice(columns.start - first, columns.stop - first), count)
-            if part.start < part.stop:
+            if rows.start < rows.stop and part.start < part.stop:
                 part = slice(part.start + stored_first, part.stop + stored_first)
                 block = fetch(stored_rows, _mirror(part, width) if self.east_first else part)
-                values[..., rows_in_values, part_in_values] = block[
+                block = block[
                     ..., :: -1 if self.south_first else 1, :: -1 if self.east_first else 1
                 ]
+                pieces.append((part_in_values, block))
+        values = np.empty(shape, np.float32)
+        if sum(block.size for _, block in pieces) != values.size:
+            values.fill(np.nan)
+        for part_in_values, block in pieces:
+            values[..., rows_in_values, part_in_values] = block
         return values
 
 
@@ -255,5 +260,8 @@ def _step(centres: np.ndarray) -> float:
         raise ValueError("its grid is less than two pixels across")
     step = (centres[-1] - centres[0]) / (len(centres) - 1)
     if not np.abs(centres - centres[0] - step * np.arange(len(centres))).max() < abs(step) / 20:
-        raise ValueError("its coordinates are not evenly spaced")
+        raise ValueError(
+            "its coordinates are not evenly spaced. Regrid it to even steps, with `cdo remapnn` "
+            'or xarray\'s `reindex(lat=..., lon=..., method="nearest")`'
+        )
     return float(step)

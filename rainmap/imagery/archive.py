@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
@@ -13,13 +14,14 @@ from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import UnreadableFileError
 from rainmap.core.windows import Period
+from rainmap.imagery.datasets import DatasetImages
 from rainmap.imagery.screening import reconcile
 from rainmap.imagery.source import (
     ImageFile,
     Reading,
     SensorInfo,
     combine_fingerprints,
-    no_images,
+    nested_readings,
 )
 
 Copy = tuple[ImageFile, dt.datetime]  # a file, and its own time for the image
@@ -65,13 +67,48 @@ class Archive:
         images = [self.image_fingerprint(slot, channel) for slot in slots for channel in channels]
         return hashlib.sha256(repr(images).encode()).hexdigest()[:16]
 
-    def only(self, slots: Sequence[dt.datetime]) -> "Archive":
+    @cached_property
+    def fingerprints_read_pixels(self) -> bool:
+        """True for xarray and Zarr sources. Then ask for them where the pixels will be used."""
+        return any(
+            isinstance(file, DatasetImages) for copies in self.copies.values() for file, _ in copies
+        )
+
+    def only(self, slots: Sequence[dt.datetime], area: GeoBox | None = None) -> "Archive":
+        """Just these slots, small enough to send to a worker.
+
+        Fingerprints that read pixels then cover only `area`, such as a region and its margin,
+        and a `read` within it that follows them does not read the pixels again.
+        """
         copies = {slot: self.copies[slot] for slot in slots if slot in self.copies}
+        every = dict(enumerate(copy for some in copies.values() for copy in some))
+        sliced = {
+            id(file): file.only(times.values(), area)
+            for file, times in _by_file(every)
+            if isinstance(file, DatasetImages)
+        }
+        if sliced:
+            copies = {
+                slot: [(sliced.get(id(file), file), time) for file, time in some]
+                for slot, some in copies.items()
+            }
         return replace(self, copies=copies, unreadable=[], passed_over=[])
 
     def read(self, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> Reading:
         """Values are as the files have them, however implausible: `screening` judges them."""
-        reading = Reading(no_images(slots, channels, box))
+        with nested_readings() as nested:
+            reading = self._read(slots, channels, box)
+        for inner in nested:
+            for slot in set(slots).intersection([*inner.unreadable, *inner.disputed]):
+                if notes := {*reading.unreadable.get(slot, ()), *inner.unreadable.get(slot, ())}:
+                    reading.unreadable[slot] = sorted(notes)
+                if slot in inner.disputed:
+                    reading.disputed[slot] = inner.disputed[slot]
+        return reading
+
+    def _read(self, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> Reading:
+        reading = Reading(np.empty((len(slots), len(channels), *box.shape), np.float32))
+        unread = set(range(len(slots)))
         waiting = {index: self.copies[s] for index, s in enumerate(slots) if s in self.copies}
         versions: dict[int, list[np.ndarray]] = defaultdict(list)
         while waiting:
@@ -81,6 +118,7 @@ class Archive:
                         reading.unreadable.setdefault(slots[index], []).append(str(image))
                     elif len(self.copies[slots[index]]) == 1:
                         reading.kelvin[index] = image
+                        unread.remove(index)
                     else:
                         versions[index].append(image)
                         if not np.isnan(image).any():
@@ -88,6 +126,7 @@ class Archive:
                             others = [one for one in others if not _twins(first, one, channels)]
                             waiting[index] = [first, *others]
             waiting = {index: copies[1:] for index, copies in waiting.items() if len(copies) > 1}
+        reading.kelvin[sorted(unread)] = np.nan
         for index, images in versions.items():
             reading.kelvin[index], note = reconcile(images, channels)
             if note:
@@ -96,8 +135,11 @@ class Archive:
 
 
 def _twins(one: Copy, other: Copy, channels: Sequence[str]) -> bool:
-    """Whether they are a file and its copy or cube. Size and time alone can match by chance."""
+    """Whether they are a file and its copy, zip or cube. Size and time can match by chance."""
     names = {PurePath(file.path).name.lower() for file, _ in (one, other)}
+    products = {name.removesuffix(".zip").removesuffix(".nat") for name in names}
+    if len(products) < len(names):
+        return True  # a product and its zip, which is hundreds of times slower to read
     return (len(names) == 1 or any(name.endswith(".zarr") for name in names)) and all(
         one[0].fingerprint(one[1], channel) == other[0].fingerprint(other[1], channel)
         for channel in channels

@@ -2,37 +2,43 @@
 
 import datetime as dt
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
-import dask
 import lazy_loader
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.cf import CfGrid, check_whole
+from rainmap.core.cf import is_time
 from rainmap.core.errors import UnreadableFileError, reading
-from rainmap.core.grid import locate, nominal_pixel_km, satellite_longitude, split
-from rainmap.core.hdf5 import HDF5_LOCK
+from rainmap.core.grid import locate, nominal_pixel_km, satellite_longitude
 from rainmap.core.input_spec import WINDOW_CHANNEL
+from rainmap.core.netcdf import Field, NetcdfReader, Variables
 from rainmap.core.text import listed
-from rainmap.core.windows import MINUTE
 from rainmap.imagery.source import (
     CHANNELS,
     PLAUSIBLE_KELVIN,
     ImageFile,
     SensorInfo,
-    as_slice,
     file_fingerprint,
     no_images,
 )
 
+if TYPE_CHECKING:
+    from rainmap.imagery.seviri import data_tailor
+else:  # it imports satpy
+    data_tailor = lazy_loader.load("rainmap.imagery.seviri.data_tailor", suppress_warning=True)
+
+MERGIR = "mergir"
+MERGIR_NAME = re.compile(r"merg_(?P<time>\d{10})_4km-pixel.*\.nc4?$", re.IGNORECASE)
+MERGIR_INTERVAL = dt.timedelta(minutes=30)
+
+_MERGIR_STEP_DEGREES = 0.03638
+_TAILORED, _LEVEL_15 = "EPCT_product_name", "true_repeat_cycle_start_day"  # attributes of theirs
 _TO_KELVIN = {"k": 0.0, "kelvin": 0.0, "kelvins": 0.0, "celsius": 273.15, "c": 273.15}
 _TEMPERATURE_NAMES = re.compile(r"tbb?|bt|irbt|irwin(_cdr)?|(ir|wv)_?\d{3}", re.IGNORECASE)
 _COMPANION = re.compile(r"flag|error|uncertainty")
@@ -103,110 +109,109 @@ def _stated_microns(variable: xr.DataArray) -> float | None:
     return None
 
 
-if TYPE_CHECKING:
-    from rainmap.imagery.seviri import data_tailor
-else:  # it imports satpy
-    data_tailor = lazy_loader.load("rainmap.imagery.seviri.data_tailor", suppress_warning=True)
+@dataclass(frozen=True)
+class Channel:
+    """One channel's variable, and what makes kelvin of its unpacked values."""
 
-MERGIR = "mergir"
-_MERGIR_STEP_DEGREES = 0.03638
+    field: Field
+    units: str
+    offset: float | None  # None for Data Tailor's radiance
+    valid: tuple[float | None, float | None]  # CF calls others missing, but xarray leaves them
+
+    def to_kelvin(self, values: np.ndarray) -> np.ndarray:
+        """In place."""
+        for limit, beyond in zip(self.valid, (np.less, np.greater), strict=True):
+            if limit is not None:
+                values[beyond(values, limit)] = np.nan
+        if self.offset:
+            values += np.float32(self.offset)
+        _check_scale(values, self.field.name)
+        return values
 
 
-class CfContents:
-    """An open dataset. Raises ValueError, saying why, if it holds imagery that cannot be used."""
+@dataclass(frozen=True)
+class CfHeader:
+    """What a dataset says of its imagery, apart from the times. Like files share one."""
 
-    def __init__(self, dataset: xr.Dataset) -> None:
-        self._dataset = _with_axes(dataset)
-        self._tailored = "EPCT_product_name" in dataset.attrs
-        tailored = data_tailor.channel_variables(dataset) if self._tailored else {}
-        self.variables = tailored or temperature_variables(self._dataset)
+    description: SensorInfo
+    channels: dict[str, Channel]
+    time_axis: str | None
+    tailored: bool  # by EUMETSAT's Data Tailor
 
-    @cached_property
-    def times(self) -> np.ndarray:
-        """To the minute, because times stored as fractions of a day decode a little off."""
-        first = self._first_variable()
-        axis = _time_coordinate(first)
-        if axis is not None and axis.dtype.kind == "M":
-            times = pd.DatetimeIndex(np.atleast_1d(axis.values))
-        elif axis is not None:  # of another calendar, whose dates are taken as they read
-            times = pd.to_datetime(
-                [str(time) for time in np.atleast_1d(axis.values)], format="ISO8601"
-            )
-        elif self._tailored:
-            times = pd.DatetimeIndex([data_tailor.scan_time(self._dataset)])
-        elif "start_time" in first.attrs:  # satpy's writer, given one scene
-            times = pd.to_datetime([str(first.attrs["start_time"])], format="ISO8601", utc=True)
-        else:
-            raise ValueError("it has no time axis")
-        if times.empty:
-            raise ValueError("its time axis is empty")
-        if times.hasnans:
-            raise ValueError("some of its times are missing")
-        return (times.tz_localize(None) + MINUTE / 2).to_numpy().astype("M8[m]")
-
-    @property
-    def time_dimension(self) -> Hashable | None:
-        axis = _time_coordinate(self._first_variable())
-        return axis.dims[0] if axis is not None and axis.dims else None
-
-    def describe(self) -> SensorInfo:
-        grid = CfGrid.of(self._dataset, str(self._first_variable().name)).layout.grid
-        for channel in self.variables:
-            self._kelvin_offset(channel)
+    @classmethod
+    def parse(cls, dataset: xr.Dataset) -> Self | None:
+        """None if it holds no imagery. Raises ValueError, saying why, if that cannot be used."""
+        dataset, tailored = _with_axes(dataset), _TAILORED in dataset.attrs
+        names = data_tailor.channel_variables(dataset) if tailored else {}
+        if not (names := names or temperature_variables(dataset)):
+            return None
+        channels = {key: _parse_channel(dataset, name, tailored) for key, name in names.items()}
+        first = next(iter(channels.values())).field
+        grid, axis = first.grid.layout.grid, _time_coordinate(dataset[first.name])
         if satellite_longitude(grid) is not None and nominal_pixel_km(grid) == 3.0:
             sensor = "seviri"
         else:
             sensor = MERGIR if abs(grid.affine.a - _MERGIR_STEP_DEGREES) < 1e-5 else "infrared"
-        simulated = str(self._dataset.attrs.get("simulated")).lower() in ("true", "1")
-        return SensorInfo(sensor, grid, tuple(self.variables), None, simulated=simulated)
+        stated = dataset[first.name].attrs
+        marks = (dataset.attrs.get("simulated"), stated.get("simulated"))
+        simulated = any(str(mark).lower() in ("true", "1") for mark in marks)
+        description = SensorInfo(sensor, grid, tuple(channels), None, simulated=simulated)
+        return cls(description, channels, None if axis is None else str(axis.name), tailored)
+
+    def times(self, variables: Variables) -> list[dt.datetime]:
+        if self.time_axis is None:
+            return [self._stated_time(variables)]
+        if not (times := variables.times(self.time_axis).tolist()):
+            raise ValueError("its time axis is empty")
+        return times
+
+    def _stated_time(self, variables: Variables) -> dt.datetime:
+        if self.tailored:
+            return data_tailor.scan_time(variables)
+        try:  # satpy's writer, given one scene
+            text = variables.text(next(iter(self.channels.values())).field.name, "start_time")
+        except KeyError:
+            raise ValueError("it has no time axis") from None
+        time = pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None)
+        return (time + dt.timedelta(seconds=30)).floor("min").to_pydatetime()
 
     def read(
-        self, times: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox
+        self,
+        variables: Variables,
+        positions: Sequence[int | None],
+        channels: Sequence[str],
+        box: GeoBox,
     ) -> np.ndarray:
-        kelvin = no_images(times, channels, box)
-        wanted = np.flatnonzero(np.isin(self.times, np.array(times, "M8[m]")))
-        positions = dict(zip(self.times[wanted].tolist(), wanted.tolist(), strict=True))
-        held = [index for index, time in enumerate(times) if time in positions]
-        for index, channel in enumerate(channels):
-            if held and channel in self.variables:
-                images = self._read(channel, [positions[times[at]] for at in held], box)
-                kelvin[held, index] = images
+        """Kelvin as (position in time, channel, y, x). None is the position of an absent image."""
+        held = [index for index, position in enumerate(positions) if position is not None]
+        wanted = [position for position in positions if position is not None]
+        found = {}
+        for index, name in enumerate(channels):
+            channel = self.channels.get(name)
+            if held and channel and (where := locate(box, channel.field.grid.layout.grid)):
+                values = channel.field.read(variables, wanted, *where)
+                if channel.offset is None:
+                    found[index] = data_tailor.to_kelvin(values, variables, name, channel.units)
+                else:
+                    found[index] = channel.to_kelvin(values)
+        if len(found) == len(channels) == 1 and len(held) == len(positions):
+            return found[0][:, None]  # the usual case, which needs no copy
+        kelvin = no_images(positions, channels, box)
+        for index, images in found.items():
+            kelvin[held, index] = images
         return kelvin
 
-    def _read(self, channel: str, positions: list[int], box: GeoBox) -> np.ndarray | float:
-        variable = self._dataset[self.variables[channel]]
-        grid = CfGrid.of(self._dataset, self.variables[channel])
-        where = locate(box, grid.layout.grid)
-        if where is None:
-            return np.nan
-        axis = _time_coordinate(variable)
-        time_dims = () if axis is None else axis.dims
-        others = [dim for dim in variable.dims if dim not in (grid.x, grid.y, *time_dims)]
-        if any(variable.sizes[dim] > 1 for dim in others):
-            raise ValueError(
-                f"{variable.name} has more dimensions than time, y and x; keep one band"
-            )
-        chosen = dict.fromkeys(others, 0) | dict.fromkeys(time_dims, as_slice(positions))
-        values = grid.read(variable.isel(chosen), *where)
-        offset = self._kelvin_offset(channel)
-        if offset is None:
-            return data_tailor.to_kelvin(values, self._dataset, channel)
-        kelvin = _within_valid_range(values, variable)
-        kelvin += np.float32(offset)
-        _check_scale(kelvin, str(variable.name))
-        return kelvin
 
-    def _first_variable(self) -> xr.DataArray:
-        return self._dataset[next(iter(self.variables.values()))]
-
-    def _kelvin_offset(self, channel: str) -> float | None:
-        """What to add to get kelvin, or None for Data Tailor's radiance."""
-        name = self.variables[channel]
-        offset = kelvin_offset(self._dataset[name])
-        if offset is None and not self._tailored:
-            units = self._dataset[name].attrs.get("units")
-            raise ValueError(f"the units of {name} are {units or 'not stated'}, and must be K")
-        return offset
+def _parse_channel(dataset: xr.Dataset, name: str, tailored: bool) -> Channel:
+    variable = dataset[name]
+    units, offset = str(variable.attrs.get("units", "")), kelvin_offset(variable)
+    axis = _time_coordinate(variable)
+    if axis is None and not tailored and "start_time" not in variable.attrs:
+        raise ValueError("it has no time axis")
+    field = Field.of(dataset, name, () if axis is None else axis.dims)
+    if offset is None and not tailored:
+        raise ValueError(f"the units of {name} are {units or 'not stated'}, and must be K")
+    return Channel(field, units, offset, _valid_range(variable))
 
 
 def _with_axes(dataset: xr.Dataset) -> xr.Dataset:
@@ -219,27 +224,28 @@ def _with_axes(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.set_coords(axes) if axes else dataset
 
 
-def _within_valid_range(values: np.ndarray, variable: xr.DataArray) -> np.ndarray:
-    """CF calls values outside the range missing, but xarray leaves them."""
-    stated = variable.attrs
+def _valid_range(variable: xr.DataArray) -> tuple[float | None, float | None]:
+    stated, encoding = variable.attrs, variable.encoding
     ends = stated.get("valid_range", (stated.get("valid_min"), stated.get("valid_max")))
-    if np.shape(ends) != (2,):
-        return values
-    scale = variable.encoding.get("scale_factor", 1)
-    for end, side in zip(ends, (-1, 1), strict=True):
+    limits: dict[int, Any] = {}
+    for end, side in zip(ends, (-1, 1), strict=True) if np.shape(ends) == (2,) else ():
         # A limit of the stored integer type is in packed units. Writers give others unpacked.
-        if isinstance(end, np.integer) and end.dtype == variable.encoding.get("dtype"):
-            limit = (int(end) + side / 2) * scale + variable.encoding.get("add_offset", 0)
-            values[np.sign(scale) * side * (values - limit) > 0] = np.nan
+        if isinstance(end, np.integer) and end.dtype == encoding.get("dtype"):
+            scale = encoding.get("scale_factor", 1)
+            limit = (int(end) + side / 2) * scale + encoding.get("add_offset", 0)
+            limits[side if scale > 0 else -side] = limit
         elif isinstance(end, int | float | np.number):
-            values[side * (values - end) > 0] = np.nan
-    return values
+            limits[side] = end
+    return limits.get(-1), limits.get(1)
 
 
 def _check_scale(kelvin: np.ndarray, name: str) -> None:
     """One impossible value throughout is a fill. Many, and no possible one, are wrong units."""
+    coldest, warmest = PLAUSIBLE_KELVIN
+    if coldest < kelvin.flat[kelvin.size // 2] < warmest:
+        return
     low, high = np.fmin.reduce(kelvin, axis=None), np.fmax.reduce(kelvin, axis=None)
-    if low < high and (high <= PLAUSIBLE_KELVIN[0] or low >= PLAUSIBLE_KELVIN[1]):
+    if low < high and (high <= coldest or low >= warmest):
         raise ValueError(f"{name} runs from {low:.4g} K to {high:.4g} K; correct its units")
 
 
@@ -249,7 +255,7 @@ def _time_coordinate(variable: xr.DataArray) -> xr.DataArray | None:
         coordinate
         for name, coordinate in variable.coords.items()
         if (coordinate.dims in ((), (name,)) or coordinate.dims == variable.dims[:-2][:1])
-        and (coordinate.dtype.kind == "M" or "calendar" in coordinate.encoding)
+        and is_time(coordinate)
     ]
     return max(
         dated,
@@ -258,9 +264,25 @@ def _time_coordinate(variable: xr.DataArray) -> xr.DataArray | None:
     )
 
 
-MERGIR_NAME = re.compile(r"merg_(?P<time>\d{10})_4km-pixel.*\.nc4?$", re.IGNORECASE)
-MERGIR_INTERVAL = dt.timedelta(minutes=30)
-_TOKEN_BYTES = 2**24
+def _parse_mergir(dataset: xr.Dataset) -> CfHeader | None:
+    """Conversions of the binary files, as by GrADS, say nothing of their one variable."""
+    images = [variable for variable in dataset.data_vars.values() if variable.ndim >= 2]
+    if len(images) == 1 and _channel(images[0], words := _words(images[0])) == WINDOW_CHANNEL:
+        stated = images[0].attrs | {"standard_name": "toa_brightness_temperature"}
+        # The binary files hold bytes, to which 75 must be added.
+        if not stated.get("units") and images[0].dtype.itemsize > 1 and "add" not in words:
+            stated["units"] = "K"
+        dataset = dataset.assign({images[0].name: images[0].assign_attrs(stated)})
+    return CfHeader.parse(dataset)
+
+
+def _parse_unknown(dataset: xr.Dataset) -> CfHeader | str | None:
+    return _LEVEL_15 if _LEVEL_15 in dataset.attrs else CfHeader.parse(dataset)
+
+
+_READER = NetcdfReader(_parse_unknown, marks=(_TAILORED, _LEVEL_15))
+_MERGIR_READER = NetcdfReader(_parse_mergir)
+NO_IMAGERY = "no variable has the standard_name toa_brightness_temperature"
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,6 +291,7 @@ class CfFile:
     times: Sequence[dt.datetime]
     description: SensorInfo | None = None  # None for a file known only by its name so far
     interval: dt.timedelta | None = None  # known for files that are recognised by name
+    is_mergir: bool = False  # by its name
 
     @property
     def series(self) -> Hashable:
@@ -277,10 +300,14 @@ class CfFile:
     def describe(self) -> SensorInfo:
         if self.description:
             return self.description
-        with _opened(self.path) as dataset:
-            description = _imagery_in(dataset).describe()
-        sensor = MERGIR if self.interval == MERGIR_INTERVAL else description.sensor
-        return replace(description, sensor=sensor, interval=self.interval)
+        with self._opened() as (header, _):
+            sensor = MERGIR if self.is_mergir else header.description.sensor
+            return replace(header.description, sensor=sensor, interval=self.interval)
+
+    def held_times(self) -> list[dt.datetime]:
+        """Those that the file itself states, which its name may overstate."""
+        with self._opened() as (header, variables):
+            return header.times(variables)
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         return file_fingerprint(self.path)
@@ -288,95 +315,39 @@ class CfFile:
     def read(
         self, times: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox
     ) -> np.ndarray:
-        with _opened(self.path) as dataset:
-            contents = _imagery_in(dataset)
-            if self.interval and not set(contents.times.tolist()) & set(self.times):
+        with self._opened() as (header, variables):
+            positions = {time: at for at, time in enumerate(header.times(variables))}
+            if self.description is None and positions.keys().isdisjoint(self.times):
                 raise ValueError("it holds other times than its name says; restore its name")
-            return contents.read(times, channels, box)
+            return header.read(variables, [*map(positions.get, times)], channels, box)
 
-
-@dataclass(frozen=True, eq=False)
-class DatasetImages:
-    """Imagery that the caller already has open, in memory or backed by dask."""
-
-    contents: CfContents
-    times: Sequence[dt.datetime]
-    token: int
-    path: str = "The dataset"
-    series: Hashable = "dataset"
-
-    @classmethod
-    def of(cls, imagery: xr.Dataset | xr.DataArray) -> "DatasetImages":
-        if isinstance(imagery, xr.DataArray):
-            imagery = imagery.to_dataset(name=imagery.name or "Tb")
-        with _explained(cls.path):
-            contents = _imagery_in(imagery)
-            return cls(contents, contents.times.tolist(), _token(imagery, contents))
-
-    def describe(self) -> SensorInfo:
-        with _explained(self.path):
-            return self.contents.describe()
-
-    def fingerprint(self, time: dt.datetime, channel: str) -> int:
-        return self.token
-
-    def read(
-        self, times: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox
-    ) -> np.ndarray:
-        with _explained(self.path), dask.config.set(scheduler="synchronous"):
-            return self.contents.read(times, channels, box)
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[CfHeader, Variables]]:
+        reader = _MERGIR_READER if self.is_mergir else _READER
+        with (
+            reading(self.path),
+            explained(self.path),
+            reader.open(self.path) as (header, variables),
+        ):
+            if not isinstance(header, CfHeader):
+                raise ValueError(NO_IMAGERY)
+            yield header, variables
 
 
 def inspect_netcdf(path: str) -> ImageFile | None:
     """Open a file whose name says nothing. None means that it holds no imagery."""
-    with _opened(path) as dataset:
-        if "true_repeat_cycle_start_day" in dataset.attrs:
-            from rainmap.imagery.seviri.netcdf import SeviriNetcdfFile  # imports satpy
+    with reading(path), explained(path), _READER.open(path) as (header, variables):
+        if isinstance(header, CfHeader):
+            return CfFile(path, header.times(variables), header.description)
+    if header == _LEVEL_15:
+        from rainmap.imagery.seviri.netcdf import SeviriNetcdfFile  # imports satpy
 
-            return SeviriNetcdfFile.from_header(path)
-        contents = CfContents(dataset)
-        if not contents.variables:
-            return None
-        return CfFile(path, contents.times.tolist(), contents.describe())
-
-
-def _token(dataset: xr.Dataset, contents: CfContents) -> int:
-    """In pieces, since a dataset that is opened without dask would otherwise be loaded whole."""
-    pieces: Iterable[xr.Dataset] = [dataset]
-    if contents.time_dimension and not dask.is_dask_collection(dataset):
-        count = len(contents.times)
-        parts = split(count, max(count * _TOKEN_BYTES // dataset.nbytes, 1))
-        pieces = (dataset.isel({contents.time_dimension: part}) for part in parts)
-    return int(tokenize([*map(tokenize, pieces)])[:15], 16)
-
-
-def _imagery_in(dataset: xr.Dataset) -> CfContents:
-    contents = CfContents(dataset)
-    if not contents.variables:
-        raise ValueError("no variable has the standard_name toa_brightness_temperature")
-    return contents
+        return SeviriNetcdfFile.from_header(path)
+    return None
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[xr.Dataset]:
-    with reading(path), HDF5_LOCK:
-        check_whole(path)
-        with (
-            _explained(path),
-            xr.open_dataset(
-                path,
-                engine="netcdf4",
-                lock=False,
-                cache=False,
-                decode_timedelta=False,
-                create_default_indexes=False,
-            ) as dataset,
-        ):
-            yield dataset
-
-
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
+def explained(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -23,7 +23,7 @@ from rainmap.core.text import counted, format_time, listed
 from rainmap.core.windows import DAY, HOUR, MINUTE, Period, format_duration
 from rainmap.imagery import cf
 from rainmap.imagery.archive import Archive, Copy
-from rainmap.imagery.cf import DatasetImages
+from rainmap.imagery.datasets import scan_dataset
 from rainmap.imagery.seviri import names, zipped
 from rainmap.imagery.source import ImageFile, ScanResult, SensorInfo
 
@@ -69,7 +69,8 @@ def _by_name(path: str, name: str, thorough: bool) -> ImageFile | None:
         return native.NativeFile(path, names.named_slot(match["time"]), match["platform"], thorough)
     if match := cf.MERGIR_NAME.match(name):
         hour = names.named_time(match["time"] + "00")
-        return cf.CfFile(path, (hour, hour + cf.MERGIR_INTERVAL), interval=cf.MERGIR_INTERVAL)
+        times = hour, hour + cf.MERGIR_INTERVAL
+        return cf.CfFile(path, times, interval=cf.MERGIR_INTERVAL, is_mergir=True)
     if match := names.NETCDF.match(name):
         return netcdf.SeviriNetcdfFile(path, names.nearest_scan(match["time"]), match["platform"])
     if match := names.DATA_TAILOR.match(name):
@@ -145,7 +146,7 @@ def open_images(imagery: Imagery, period: Period, cube: Path) -> Archive:
 
 def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, ScanResult]:
     if isinstance(imagery, xr.Dataset | xr.DataArray):
-        return "the dataset", ScanResult([DatasetImages.of(imagery)])
+        return "the dataset", scan_dataset(imagery)
     paths = as_paths(imagery)
     files = find_files(paths)
     if cube:

@@ -2,8 +2,10 @@
 
 import datetime as dt
 import os
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -102,6 +104,26 @@ class Reading:
     disputed: dict[dt.datetime, str] = field(default_factory=dict)  # how a slot's files differ
 
 
+_nested: ContextVar[list[Reading] | None] = ContextVar("nested", default=None)
+
+
+@contextmanager
+def nested_readings() -> Iterator[list[Reading]]:
+    """Gather the readings made by dask tasks on this thread, whose arrays cannot carry notes."""
+    token = _nested.set(readings := [])
+    try:
+        yield readings
+    finally:
+        _nested.reset(token)
+
+
+def pass_up(reading: Reading) -> bool:
+    """Hand a task's notes to `nested_readings`. False if nobody is gathering them."""
+    if (readings := _nested.get()) is not None:
+        readings.append(replace(reading, kelvin=np.empty(0)))
+    return readings is not None
+
+
 class ImageSource(Protocol):
     """Imagery of one sensor, by slot: the nominal start of each scan. Picklable."""
 
@@ -133,7 +155,7 @@ class ImageSource(Protocol):
         """A source of just these slots, small enough to send to a worker."""
 
 
-def no_images(times: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> np.ndarray:
+def no_images(times: Sized, channels: Sequence[str], box: GeoBox) -> np.ndarray:
     return np.full((len(times), len(channels), *box.shape), np.nan, np.float32)
 
 

@@ -1,18 +1,16 @@
 """A rain variable in a NetCDF file: its grid, times and units."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.cf import CfGrid, check_whole
-from rainmap.core.hdf5 import HDF5_LOCK
+from rainmap.core.cf import CfGrid, decode_times, is_time_units
+from rainmap.core.netcdf import open_dataset
 from rainmap.core.windows import DAY, HOUR
 from rainmap.rain.gridded import block_under, tidied, without_fill
 
@@ -71,17 +69,9 @@ def to_mm(units: object, length: pd.Timedelta) -> float | None:
     return _DEPTHS_MM[match[1]] * (length / _TIMES[per] if per else 1.0)
 
 
-@contextmanager
-def opened(path: str) -> Iterator[xr.Dataset]:
-    """Open a file, or its `Grid` group as NASA writes it, with times left as numbers."""
-    with HDF5_LOCK:
-        check_whole(path)
-        with netCDF4.Dataset(path) as file:
-            store = xr.backends.NetCDF4DataStore(file.groups.get("Grid", file), lock=False)
-            dataset = xr.open_dataset(
-                store, decode_times=False, decode_timedelta=False, cache=False
-            )
-            yield dataset.assign_attrs(file.__dict__)
+def opened(path: str) -> AbstractContextManager[xr.Dataset]:
+    """Open a file, or its `Grid` group as NASA writes it."""
+    return open_dataset(path, "Grid")
 
 
 def time_axis(dataset: xr.Dataset, variable: str) -> xr.DataArray | None:
@@ -89,24 +79,15 @@ def time_axis(dataset: xr.Dataset, variable: str) -> xr.DataArray | None:
     found = [
         axis
         for axis in map(dataset.__getitem__, dataset.variables)
-        if " since " in str(axis.attrs.get("units")) and axis.ndim <= 1 and set(axis.dims) <= dims
+        if is_time_units(axis.attrs.get("units")) and axis.ndim <= 1 and set(axis.dims) <= dims
     ]
     return max(found, key=lambda axis: (axis.size, axis.ndim), default=None)
 
 
 def stamps(axis: xr.DataArray, numbers: np.ndarray | None = None) -> pd.DatetimeIndex:
-    """Decode a time axis, or other numbers in its units, to the minute.
-
-    Dates are taken as written in the file's calendar: IMERG says "julian" of ordinary dates.
-    """
-    numbers = (axis.to_numpy() if numbers is None else numbers).ravel()
-    if not np.isfinite(numbers).all():
-        raise ValueError("its time axis has missing values")
-    # cftime passes over an hour that has no minutes, as in "hours since 2016-08-01 03".
-    units = re.sub(r"(-\d\d?[ T]\d\d?)$", r"\1:00", axis.attrs["units"].strip())
-    dates = netCDF4.num2date(numbers, units, axis.attrs.get("calendar", "standard"))
-    written = [date.isoformat() for date in np.ravel(np.asarray(dates))]
-    return pd.to_datetime(written, format="ISO8601").round("min").as_unit("ns")
+    """Decode a time axis, or other numbers in its units."""
+    times = decode_times(axis.to_numpy() if numbers is None else numbers, axis.attrs)
+    return pd.DatetimeIndex(times.astype("M8[ns]"))
 
 
 def bounds(dataset: xr.Dataset, axis: xr.DataArray) -> pd.IntervalIndex | None:

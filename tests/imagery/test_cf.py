@@ -10,7 +10,6 @@ import xarray as xr
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import find_pixels, lattice_box
-from rainmap.imagery import cf
 from rainmap.imagery.opening import open_imagery
 from tests.support.imagery import NOON, cf_images, cut_short, read_all, saved, slots_of
 
@@ -144,8 +143,7 @@ def test_water_vapour_is_not_taken_for_the_window_channel(dataset):
     assert open_imagery(dataset).description.channels == ("WV_062",)
 
 
-def test_a_dataset_opened_without_dask_is_not_loaded_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(cf, "_TOKEN_BYTES", 1)
+def test_a_dataset_opened_without_dask_is_not_loaded_whole(tmp_path):
     changed = CLEAN.copy(deep=True)
     changed["temperature"][-1, 0, 0] += 1
     fingerprints = []

@@ -7,8 +7,8 @@ import xarray as xr
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.cf import check_whole
 from rainmap.core.grid import lattice_box
+from rainmap.core.netcdf import check_whole
 from rainmap.maps.bands import Band, Category
 from rainmap.maps.rasters import netcdf_writer
 

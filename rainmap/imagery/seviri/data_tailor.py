@@ -4,9 +4,9 @@ import datetime as dt
 import re
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from rainmap.core.netcdf import Variables
 from rainmap.imagery.seviri import satpy_parts
 from rainmap.imagery.source import CHANNELS
 
@@ -22,18 +22,17 @@ def channel_variables(dataset: xr.Dataset) -> dict[str, str]:
     return {channel: name for channel, name in names.items() if name in dataset}
 
 
-def scan_time(dataset: xr.Dataset) -> pd.Timestamp:
-    return pd.to_datetime(dataset.attrs["date_time"], format="%Y%m%d/%H:%M")
+def scan_time(file: Variables) -> dt.datetime:
+    return dt.datetime.strptime(file.text(None, "date_time"), "%Y%m%d/%H:%M")
 
 
-def to_kelvin(radiance: np.ndarray, dataset: xr.Dataset, channel: str) -> np.ndarray:
+def to_kelvin(radiance: np.ndarray, file: Variables, channel: str, units: str) -> np.ndarray:
     """The `chNN_cal` attributes have been applied already, and must not be applied again."""
-    platform = re.match(r"MSG([1-4])", dataset.attrs["EPCT_product_name"])
+    platform = re.match(r"MSG([1-4])", file.text(None, "EPCT_product_name"))
     if platform is None:
         raise ValueError("its EPCT_product_name does not say which satellite took it")
-    units = dataset[channel_variables(dataset)[channel]].attrs.get("units", "")
     if (units and not units.lower().startswith("mw")) or (radiance > _IMPOSSIBLE_RADIANCE).any():
         raise ValueError(f"its values, in units of {units!r}, are neither radiance nor kelvin")
-    radiance_type = 2 if scan_time(dataset) >= _EFFECTIVE_RADIANCE_SINCE else 1
+    radiance_type = 2 if scan_time(file) >= _EFFECTIVE_RADIANCE_SINCE else 1
     satellite_id = _FIRST_SATELLITE_ID + int(platform[1]) - 1
     return satpy_parts.radiance_to_kelvin(radiance, satellite_id, channel, radiance_type)
