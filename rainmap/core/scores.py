@@ -12,6 +12,18 @@ OUTCOMES = ("hits", "misses", "false_alarms", "correct_negatives")
 HIT, MISS, FALSE_ALARM, CORRECT_NEGATIVE = range(4)
 NOT_SCORED = -1
 
+_ROUNDING = 1e-10  # a variance this small, beside the mean square, is that of a constant
+
+_BINS = 100
+_RELIABILITY_BINS = 10
+_NUDGE = 1e-4  # of a bin: 0.7 stored as float32 is a little less than 0.7
+
+FEWEST_RAINY_DAYS = 10
+_DRAWS = 2000
+_PERCENTILES = (2.5, 97.5)
+_BLOCK_DAYS = 30  # longer than a wet or dry spell's hold on the errors
+_BLOCK_DRAWS = 1000
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -84,9 +96,6 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> np.ndarray:
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
 
 
-_ROUNDING = 1e-10  # a variance this small, beside the mean square, is that of a constant
-
-
 @dataclass(frozen=True)
 class AmountSums:
     """Sums that add up with `+`, so that no depth need be kept."""
@@ -124,9 +133,10 @@ class AmountSums:
         }
 
 
-_BINS = 100
-_RELIABILITY_BINS = 10
-_NUDGE = 1e-4  # of a bin: 0.7 stored as float32 is a little less than 0.7
+def rmse(predicted: np.ndarray, observed: np.ndarray) -> float:
+    """Over every pair, so that one missing prediction makes it NaN."""
+    sums = AmountSums.of(predicted, observed)
+    return sums.scores()["rmse_mm"] if sums.count == observed.size else np.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,11 +208,6 @@ def fractions_skill(sums: np.ndarray) -> np.ndarray:
     return 1 - ratio(sums[..., 0], sums[..., 1])
 
 
-FEWEST_RAINY_DAYS = 10
-_DRAWS = 2000
-_PERCENTILES = (2.5, 97.5)
-
-
 def rainy_days(daily_tables: np.ndarray) -> int:
     """How many days had observed rain, in tables of (product, day, outcome)."""
     return int(daily_tables[0][:, [HIT, MISS]].any(axis=1).sum())
@@ -223,6 +228,25 @@ def resampled_scores(daily_tables: np.ndarray) -> dict[str, np.ndarray] | None:
         for _ in range(_DRAWS)
     ]
     return table_scores(np.stack(draws, axis=1))
+
+
+def rmse_gain(
+    predicted: np.ndarray, rival: np.ndarray, observed: np.ndarray, seed: int
+) -> tuple[float, float, float]:
+    """By how many mm the prediction's RMSE is below the rival's, and a 95% interval for that.
+
+    The interval comes from a circular block bootstrap of the days, the same ones for both.
+    """
+    count = len(observed)
+    block = min(_BLOCK_DAYS, max(count // 10, 1))
+    starts = np.random.default_rng(seed).integers(count, size=(_BLOCK_DRAWS, count // block))
+
+    def resampled(values: np.ndarray) -> np.ndarray:
+        squares = np.pad((values - observed) ** 2, (0, block - 1), "wrap")
+        return np.sqrt(np.convolve(squares, np.ones(block) / block, "valid")[starts].mean(axis=1))
+
+    low, high = interval(resampled(rival) - resampled(predicted))
+    return rmse(rival, observed) - rmse(predicted, observed), low, high
 
 
 def interval(draws: np.ndarray) -> tuple[float, float]:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import huber
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from rainmap.core.errors import UsageError
 from rainmap.core.rain import is_rain
+from rainmap.core.scores import ProbabilitySums, ratio, rmse, rmse_gain
 from rainmap.core.text import counted
 from rainmap.core.workers import Workers, core_count
 from rainmap.forecast.examples import (
@@ -31,14 +33,31 @@ from rainmap.forecast.model import (
     Hyperparameters,
     forecast_loss,
 )
-from rainmap.forecast.scores import rmse, rmse_gain, score
 from rainmap.forecast.site_model import SiteModel
 from rainmap.models.devices import torch_threads
 from rainmap.models.fitting import LossCurve, Schedule, fit, seeded
 from rainmap.models.search import Trial, best_of, combinations
 from rainmap.rain.daily import WEATHER, DailySeries
 
+_HUBER_DELTA_MM = 1.0
 _RIDGE_PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each example
+
+
+def score(forecasts: Forecasts, observed: np.ndarray, reference: Forecasts) -> dict[str, float]:
+    """The Brier skill is 1 - Brier / the reference's Brier, or NaN if the reference is perfect."""
+    errors, error = forecasts.rain_mm - observed, rmse(forecasts.rain_mm, observed)
+    brier, usual = (
+        ProbabilitySums.of(each.probability, is_rain(observed)).scores()["brier"]
+        for each in (forecasts, reference)
+    )
+    return {
+        "mse": error**2,
+        "rmse": error,
+        "mae": float(np.mean(np.abs(errors))),
+        "huber": float(np.mean(huber(_HUBER_DELTA_MM, errors))),
+        "brier": brier,
+        "brier_skill": float(1 - ratio(brier, usual)),
+    }
 
 
 def climatology(past: Examples, future: Examples) -> Forecasts:

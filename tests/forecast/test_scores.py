@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import scipy.linalg
 
+from rainmap.core.scores import rmse_gain
 from rainmap.forecast.examples import examples_of, split_series
 from rainmap.forecast.model import Forecasts
-from rainmap.forecast.scores import rmse_gain, score
-from rainmap.forecast.study import best_ridge_penalty, climatology, persistence, ridge
+from rainmap.forecast.study import best_ridge_penalty, climatology, persistence, ridge, score
 from rainmap.rain.daily import read_daily
 from tests.support.daily_series import as_series, simulated_days
 
