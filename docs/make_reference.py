@@ -26,7 +26,7 @@ in [gauges.md](gauges.md).
 | 4 | Below `--min-csi` |
 | 130 | Stopped by Ctrl-C |
 
-In Python, `from rainmap import api`. Failures raise `rainmap.core.errors.RainmapError`, and
+In Python, `from rainmap import api`. Failures raise `api.RainmapError`, and
 `with rainmap.core.progress.show_progress():` turns on the progress bars."""
 
 
@@ -53,6 +53,8 @@ def of_command(context):
 
 def of_function(name):
     function = getattr(api, name)
+    if inspect.isclass(function):
+        return f"### api.{name}\n\n{inspect.getdoc(function)}"
     signature = inspect.signature(function)
     bare = signature.replace(
         parameters=[one.replace(annotation=one.empty) for one in signature.parameters.values()],

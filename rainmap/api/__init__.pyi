@@ -1,6 +1,7 @@
 from ._aggregate import aggregate as aggregate
 from ._demo import demo as demo
 from ._download import download as download
+from ._errors import RainmapError as RainmapError
 from ._extract import extract as extract
 from ._forecast import forecast_predict as forecast_predict
 from ._forecast import forecast_train as forecast_train
@@ -8,6 +9,9 @@ from ._gauges import read_gauges as read_gauges
 from ._info import info as info
 from ._ingest import ingest as ingest
 from ._maps import open_maps as open_maps
+from ._models import Model as Model
+from ._models import custom_model as custom_model
+from ._models import load_model as load_model
 from ._plot import plot as plot
 from ._predict import predict as predict
 from ._season import season as season

@@ -1,8 +1,10 @@
 """A model: a network, the card that says how to use it, and the file that holds both."""
 
+import copy
 import datetime as dt
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,13 +16,19 @@ from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.files import PathLike, write_whole
+from rainmap.core.files import PathLike, output_path, write_whole
 from rainmap.core.input_spec import InputSpec, Margin
 from rainmap.core.provenance import Provenance
 from rainmap.core.rain import RAIN_THRESHOLD_MM
 from rainmap.core.text import option
 from rainmap.core.windows import DEFAULT_WINDOW, format_duration
-from rainmap.models.architectures import build_network, complete_layout
+from rainmap.models.architectures import (
+    ARCHITECTURES,
+    CUSTOM,
+    architecture_names,
+    build_network,
+    complete_layout,
+)
 from rainmap.models.network import Network, Outputs
 
 FORMAT_VERSION = 1
@@ -33,7 +41,11 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 def save_model_file(path: PathLike, kind: str, card: Mapping[str, Any], module: nn.Module) -> None:
     """`kind` says what the model is for, so that one sort is never loaded as another."""
     header = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **card})
-    weights = {name: value.cpu().contiguous() for name, value in module.state_dict().items()}
+    weights = {  # copies, since safetensors refuses weights that are tied
+        name: value.to("cpu", copy=True).contiguous()
+        for name, value in module.state_dict().items()
+        if isinstance(value, Tensor)
+    }
     write_whole(path, safetensors.torch.save(weights, {_KEY: header}))
 
 
@@ -43,17 +55,30 @@ def load_model_file(
     """Load weights into `build(card)`, which raises ValueError for a card it cannot use."""
     card, weights = _read(Path(path), kind)
     try:
-        with torch.device("meta"):  # takes no memory, whatever sizes the card claims
-            expected = {name: value.shape for name, value in build(card).state_dict().items()}
-        if expected != {name: value.shape for name, value in weights.items()}:
+        if _shapes(_outline(build, card).state_dict()) != _shapes(weights):
             raise ValueError("its weights do not match its settings")
         if not all(value.isfinite().all() for value in weights.values()):
             raise ValueError("some weights are not numbers")
     except (ValueError, RuntimeError) as error:
         raise RainmapError(f"{path} is damaged: {error}. Copy or train it again.") from error
-    module = build(card)
+    with torch.random.fork_rng(devices=[]):  # its first weights must not use up the caller's draws
+        module = build(card)
     module.load_state_dict(weights)
     return module.eval()
+
+
+def _outline(build: Callable[[dict[str, Any]], ModuleT], card: dict[str, Any]) -> ModuleT:
+    try:
+        with torch.device("meta"):  # takes no memory, whatever sizes the card claims
+            return build(card)
+    except RuntimeError as error:
+        if "meta" not in str(error).lower():
+            raise
+        return build(card)  # a package's network may read its own tensors as it is built
+
+
+def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in weights.items()}
 
 
 def _read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -78,6 +103,10 @@ def _read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
 _KIND = "mapping"
 
 
+class ModelCodeError(RainmapError):
+    """A model file is sound, but the code of its network is not at hand."""
+
+
 class ModelCard(BaseModel, frozen=True):
     arch: str
     layout: dict[str, Any]
@@ -96,7 +125,11 @@ class ModelCard(BaseModel, frozen=True):
 
 
 class Model(nn.Module):
-    """`forward` gives `mask`, and `probability` and `amount` where the network has them."""
+    """A network and its `card`, from `load_model`, `train` or `custom_model`.
+
+    `save(path)` writes it, and `shareable()` gives a copy that names no gauge. Called with kelvin
+    and a pixel size, it gives `mask`, and `probability` and `amount` where the network has them.
+    """
 
     def __init__(self, card: ModelCard, network: Network | None = None, name: str = "") -> None:
         super().__init__()
@@ -109,10 +142,18 @@ class Model(nn.Module):
 
     @classmethod
     def load(cls, path: PathLike, name: str) -> "Model":
-        return load_model_file(path, _KIND, lambda card: cls(ModelCard(**card), name=name))
+        """Raises `ModelCodeError` for a sound file whose network's code is not at hand."""
+
+        def build(fields: dict[str, Any]) -> "Model":
+            card = ModelCard(**fields)
+            _check_has_code(card, path, name)
+            return cls(card, name=name)
+
+        return load_model_file(path, _KIND, build)
 
     def save(self, path: PathLike) -> None:
-        save_model_file(path, _KIND, self.card.model_dump(mode="json"), self)
+        owner = copy.deepcopy(self) if self.card.arch == CUSTOM else self  # of the user's weights
+        save_model_file(output_path(path), _KIND, self.card.model_dump(mode="json"), owner)
 
     def with_card(self, **changes: Any) -> "Model":
         """A model that shares this one's network."""
@@ -130,7 +171,8 @@ class Model(nn.Module):
     @property
     def outputs(self) -> tuple[str, ...]:
         given = self.network.outputs
-        return ("mask", *["probability"] * ("logit" in given), *["amount"] * ("amount" in given))
+        derived = {"probability": "logit", "amount": "amount"}
+        return ("mask", *(name for name, source in derived.items() if source in given))
 
     @property
     def parameter_count(self) -> int:
@@ -154,8 +196,8 @@ class Model(nn.Module):
             card.amount_scale,
         )
         digest = hashlib.sha256(json.dumps(settings).encode())
-        for _, weights in sorted(self.state_dict().items()):
-            digest.update(weights.cpu().numpy().tobytes())
+        for part in self.network.identity():
+            digest.update(part)
         return digest.hexdigest()[:16]
 
     def margin(self, pixel_km: float) -> Margin:
@@ -176,6 +218,21 @@ class Model(nn.Module):
             excess = card.amount_scale * outputs["amount"]
             outputs["amount"] = (card.rain_threshold_mm + excess) * outputs["mask"]
         return outputs
+
+
+def _check_has_code(card: ModelCard, path: PathLike, name: str) -> None:
+    if card.arch == CUSTOM:
+        raise ModelCodeError(
+            f"The model {name} is your own torch module, and {path} cannot hold its code. "
+            "Pass the model again, from Python: model=api.custom_model(...)."
+        )
+    if card.arch not in ARCHITECTURES and card.arch not in architecture_names():
+        package = card.settings.get("package")
+        remedy = f"Install the package {package}" if package else "Install its package"
+        raise ModelCodeError(
+            f"{path} needs the architecture {card.arch!r}, which no installed package registers. "
+            f"{remedy}."
+        )
 
 
 COLD_CLOUD = "cold-cloud"
@@ -201,6 +258,11 @@ def cold_cloud(window: dt.timedelta = DEFAULT_WINDOW) -> Model:
 
 def load_model(model: ModelLike, window: dt.timedelta | None = None) -> Model:
     """Give a built-in model by name, or load a file. Only `cold-cloud` takes any window."""
+    if not isinstance(model, Model | str | os.PathLike):
+        raise UsageError(
+            f"A {type(model).__name__} is not a model. Give a name or a file, or wrap a torch "
+            'module, as in api.custom_model(module, interval="30min", margin=8).'
+        )
     if not isinstance(model, Model):
         name = str(model).strip().lower()
         if name == COLD_CLOUD:
@@ -220,4 +282,5 @@ def load_model(model: ModelLike, window: dt.timedelta | None = None) -> Model:
             f"not {format_duration(window)}. Leave out {option('window')}, "
             f"or add {option('model', COLD_CLOUD)}."
         )
+    model.network.check()
     return model

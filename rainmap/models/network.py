@@ -1,6 +1,7 @@
 """What every network offers, and the simplest one. Networks need only torch and numpy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -42,6 +43,14 @@ class Network(nn.Module, ABC):
     def head(self, examples: Tensor) -> Outputs:
         """For examples as (example, ...), give what `forward` gives at their pixels."""
 
+    def identity(self) -> Iterator[bytes]:
+        """What sways its answers, besides the model's card."""
+        for _, weights in sorted(self.state_dict().items()):
+            yield weights.cpu().numpy().tobytes()
+
+    def check(self) -> None:
+        """Refuse to make maps that would depend on tiles or batches. Ours never do."""
+
 
 PATCH = 32
 _CPU_BATCH = 8  # more patches than this overflow the cache
@@ -60,12 +69,12 @@ class PatchNetwork(Network):
         return self.slide(kelvin)
 
     def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
-        return _all_patches(kelvin)[:, rows, columns]
+        return all_patches(kelvin)[:, rows, columns]
 
     def slide(self, kelvin: Tensor, batch_size: int | None = None) -> Outputs:
         """The patch adapter: answer for every pixel of a tile, a batch of patches at a time."""
         size = batch_size or (_CPU_BATCH if kelvin.is_cpu else _ACCELERATOR_BATCH)
-        patches = _all_patches(kelvin)
+        patches = all_patches(kelvin)
         shape = patches.shape[:3]
         pixels = torch.arange(shape.numel(), device=kelvin.device)
         height, width = shape[1:]
@@ -81,9 +90,9 @@ def scaled(kelvin: Tensor) -> Tensor:
     return (kelvin - 270.0) / 30.0
 
 
-def _all_patches(kelvin: Tensor) -> Tensor:
-    """A view, not a copy, as (batch, y, x, time, channel, 32, 32)."""
-    return kelvin.unfold(3, PATCH, 1).unfold(4, PATCH, 1).permute(0, 3, 4, 1, 2, 5, 6)
+def all_patches(kelvin: Tensor, side: int = PATCH) -> Tensor:
+    """A view, not a copy, as (batch, y, x, time, channel, side, side)."""
+    return kelvin.unfold(3, side, 1).unfold(4, side, 1).permute(0, 3, 4, 1, 2, 5, 6)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from rainmap.core.windows import parse_window
 from rainmap.imagery.source import CHANNELS
 from rainmap.models.architectures import (
     ARCHITECTURES,
+    CUSTOM,
+    architecture_names,
     complete_layout,
     find_architecture,
     layout_names,
@@ -142,14 +144,21 @@ def load_config(
     given = _overlay(written, {key: value for key, value in options.items() if value})
     arch = _as_name(given.get("arch", base.arch if base else DEFAULT_ARCH))
     given["arch"] = arch
-    if arch not in ARCHITECTURES:
-        raise UsageError(f"There is no architecture {arch!r}. Use {listed(ARCHITECTURES, 9)}.")
+    if base and base.arch == CUSTOM:
+        raise UsageError(
+            "A model from custom_model cannot be fine-tuned here. Train the module yourself, or "
+            "register it as an architecture: see docs/models.md."
+        )
+    if arch not in ARCHITECTURES and arch not in (names := architecture_names()):
+        raise UsageError(f"There is no architecture {arch!r}. Use {listed(names, 20)}.")
     if _as_name(written.get("arch", arch)) != arch and isinstance(given.get("layout"), dict):
         # The file's sizes were meant for another network. Keep those that this one has too.
         given["layout"] = {
             name: size for name, size in given["layout"].items() if name in layout_names(arch)
         }
-    defaults = _read(_CONFIGS / "defaults" / f"{arch}.toml", ())
+    defaults = _read(
+        _CONFIGS / "defaults" / f"{arch if arch in ARCHITECTURES else 'registered'}.toml", ()
+    )
     if "search" in given:  # the user's search stands in place of the quick one
         defaults.pop("search", None)
     source = "the settings" if config is None or isinstance(config, Mapping) else config

@@ -22,6 +22,7 @@ from rainmap.imagery.prepare import check_fit, windows_with_imagery
 from rainmap.imagery.source import ImageSource
 from rainmap.models.architectures import Architecture, complete_layout, find_architecture
 from rainmap.models.devices import resolve_device
+from rainmap.models.fitting import seeded
 from rainmap.models.model import Model, ModelCard
 from rainmap.rain.gauges.reader import read_gauges
 from rainmap.rain.gauges.record import Gauges
@@ -156,6 +157,8 @@ def _blank_model(
     simulated = simulated or source.description.simulated or before.simulated
     seen = {"sensor": source.description.sensor, "simulated": simulated}
     started = {"seed": seed, "from": base and base.name, "rainmap_version": __version__}
+    if package := find_architecture(config.arch).package:
+        started["package"] = package  # so that whoever lacks it can be told
     about: dict[str, Any] = {
         "notes": config.notes,
         "provenance": before.model_copy(update=seen),
@@ -174,9 +177,12 @@ def _blank_model(
         )
     check_fit(source, card.needs, base.name if base else config.arch)
     try:
-        return Model(card)
+        with seeded(seed):
+            model = Model(card)
     except ValueError as error:
         raise UsageError(f"Cannot build this model: {error}. Change its settings.") from error
+    model.network.check()
+    return model
 
 
 def _needs(config: TrainingConfig, source: ImageSource) -> InputSpec:

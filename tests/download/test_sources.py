@@ -64,7 +64,7 @@ def test_jobs_that_do_not_finish_are_removed(
     store.final_status = status
     if status == "QUEUED":
         monkeypatch.setattr(eumetsat, "LONGEST_JOB_S", 0)
-    with pytest.raises(RainmapError, match=f"Data Tailor job {message}.*--no-subset"):
+    with pytest.raises(RainmapError, match=f"Data Tailor job {message}.*subset=False"):
         api.download("seviri", tmp_path / "a.zarr", **ONE_SLOT)
     assert (len(store.chains), store.jobs) == (3, {})
 

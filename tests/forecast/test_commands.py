@@ -104,7 +104,7 @@ def test_predict_refuses_what_it_cannot_forecast(models, days, message):
 def test_another_sites_series_is_never_taken_for_a_trained_one(models):
     elsewhere = simulated_days(seed=2)
     for series in (elsewhere, elsewhere.assign(station="Wa")):
-        with pytest.raises(RainmapError, match=r"does not match.*--site one of: Wa"):
+        with pytest.raises(RainmapError, match=r"does not match.*`site` one of: Wa"):
             api.forecast_predict(models / "wa.forecast.safetensors", series)
     assert api.forecast_predict(models, elsewhere, site="Bole")["site"].item() == "Bole"
     with pytest.raises(RainmapError, match="no model for 'Accra'"):

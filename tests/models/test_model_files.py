@@ -69,7 +69,7 @@ def test_a_saved_model_loads_the_same(tmp_path):
         ({"layout": {"hidden": 10**9}}, "at most 4096"),
         ({"layout": {"box_km": [12, 36, 76, 4000]}}, "1,000 km"),
         ({"layout": {"hidden": 16}}, "do not match"),
-        ({"arch": "os.system"}, "is not one of"),
+        ({"arch": "os.system"}, "no installed package registers"),
         ({"decision_threshold": 7}, "damaged"),
     ],
 )
