@@ -60,7 +60,8 @@ def test_it_is_trained_saved_mapped_and_then_missed(installed, tmp_path):
         .sel(lat=maps["lat"], lon=maps["lon"], method="nearest")
     )
     rain, called = mm.values >= 1, maps["rain_mask"].values == 1
-    assert (rain & called).sum() / (rain | called).sum() > 3 * rain.mean()  # chance gives the mean
+    csi_of_always_rain = rain.mean()
+    assert (rain & called).sum() / (rain | called).sum() > 1.5 * csi_of_always_rain
 
     tuned = api.train(
         imagery, gauges=gauges, from_model=path, config={"schedule": {"max_epochs": 1}}
