@@ -14,7 +14,7 @@ from rainmap import api
 from rainmap.core.errors import RainmapError
 
 files = api.demo("demo").attrs["files"]  # which trains, predicts, verifies and plots
-api.extract(files["maps"], "places.csv", at="at.csv")
+api.extract(files["maps"], "at.csv", "places.csv")
 api.info(files["maps"])
 from tests.support.daily_series import simulated_days
 days = simulated_days(420).reset_index()
@@ -22,10 +22,10 @@ api.forecast_train(days, "forecast", trials=1, epochs=1)
 days[["date", "rain_mm"]].to_csv("days.csv", index=False)
 api.season("days.csv", "season")
 
-for call in (
+for call in (  # each lacks an input too, and so could reach no service
     lambda: api.tune("absent", "tuned.safetensors", gauges="absent"),
-    lambda: api.download("power", "power", at="five-cities", dry_run=True),
-    lambda: api.download("imerg", "imerg", region="ghana", start="2020-01-01", dry_run=True),
+    lambda: api.download("power", "power", dry_run=True),
+    lambda: api.download("imerg", "imerg", start="2020-01-01", dry_run=True),
 ):
     try:
         call()
