@@ -58,8 +58,8 @@ def misclassification(card: Scorecard, colours: Colours) -> Picture:
     months = panels["By month"]
     panels["By month"] = months.assign(group=[calendar.month_abbr[int(m)] for m in months["group"]])
     stations = groups[groups["by"] == "station"]
-    tiers = 2 if len(stations) else 1
-    with drawing(_WIDTH, 0.2 + 2.7 * tiers) as figure:
+    tiers, height = (2, 5.6) if len(stations) else (1, 2.9)
+    with drawing(_WIDTH, height) as figure:
         widths = [min(rows["group"].nunique(), 8) + 0.6 for rows in panels.values()]
         layout = figure.add_gridspec(tiers, len(panels), width_ratios=widths, hspace=0.08)
         for column, (title, rows) in enumerate(panels.items()):

@@ -144,7 +144,7 @@ def open_maps_to_score(given: MapsLike | Iterable[MapsLike]) -> list[Maps]:
     distinct: dict[object, MapsLike] = {}
     for one in given:
         is_path = isinstance(one, str | os.PathLike)
-        distinct.setdefault(Path(one).expanduser().resolve() if is_path else id(one), one)  # type: ignore[arg-type]
+        distinct.setdefault(Path(one).expanduser().resolve() if is_path else id(one), one)
     if not distinct:
         raise UsageError("There are no maps to verify. Give what `predict` wrote or returned.")
     opened = [Maps.of(one) for one in distinct.values()]

@@ -40,6 +40,10 @@ class Estimate(NamedTuple):
     mm: np.ndarray | None = None
     probability: np.ndarray | None = None
 
+    def only(self, times: np.ndarray) -> "Estimate":
+        optional = (None if values is None else values[times] for values in self[1:])
+        return Estimate(self.rain[times], *optional)
+
 
 class Storm(NamedTuple):
     """One rainy time, kept so that the report can draw it without reading or predicting again."""
@@ -142,12 +146,10 @@ class Tally:
         for number, source in enumerate(comparison.sources, 1):
             if not scored.any():  # so that nothing more is read
                 return tally
-            rain, *others = day.estimate(source, comparison)
-            assert rain is not None
-            estimates.append(Estimate(rain[steps], *(o if o is None else o[steps] for o in others)))
+            estimates.append(day.estimate(source, comparison).only(steps))
             tally._keep(scored, ~np.isnan(estimates[-1].rain), number)
             if number == len(comparison.products):
-                tally.ever_mapped = scored.any(axis=0)
+                tally.ever_mapped |= scored.any(axis=0)
 
         *estimates, reference = estimates
         assert reference.mm is not None
@@ -155,9 +157,15 @@ class Tally:
         tally._count(comparison, estimates, rain, mm)
         masks = [day.maps(one, comparison.is_daily)["mask"] for one in comparison.products]
         for at in np.flatnonzero((rain == 1).any(axis=1)):
-            by_site = (one[at].copy() for one in (reference.rain, reference.mm, estimates[0].rain))
-            maps = [np.fmin(mask[steps[at]], NODATA).astype(np.uint8) for mask in masks]
-            tally._storms.append(Storm(np.nansum(mm[at]), tally.times.starts[at], *by_site, maps))  # type: ignore[call-arg]
+            storm = Storm(
+                np.nansum(mm[at]),
+                tally.times.starts[at],
+                reference.rain[at].copy(),
+                reference.mm[at].copy(),
+                estimates[0].rain[at].copy(),
+                [np.fmin(mask[steps[at]], NODATA).astype(np.uint8) for mask in masks],
+            )
+            tally._storms.append(storm)
         return tally
 
     def add(self, day: "Tally") -> None:
