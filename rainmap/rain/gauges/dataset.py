@@ -94,7 +94,7 @@ def read_dataset(dataset: xr.Dataset | xr.DataArray) -> Sheet:
         raise _refusal("some `time_bounds` are missing, or do not end after they start")
     start = pd.DatetimeIndex(dataset.indexes["time"]).round("s").as_unit("s").asi8[step]
     readings = Readings(station, start, start + seconds.round().astype(int), mm[station, step])
-    names = dataset["station"].to_numpy().astype(str).astype(object)
+    names = np.array([str(name) for name in dataset["station"].to_numpy()], object)
     lon, lat = (_degrees(dataset, axis) for axis in ("lon", "lat"))
     return Sheet(
         SOURCE,
