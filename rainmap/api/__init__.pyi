@@ -6,6 +6,7 @@ from ._extract import extract as extract
 from ._forecast import forecast_predict as forecast_predict
 from ._forecast import forecast_train as forecast_train
 from ._gauges import read_gauges as read_gauges
+from ._imagery import open_imagery as open_imagery
 from ._info import info as info
 from ._ingest import ingest as ingest
 from ._maps import open_maps as open_maps

@@ -147,7 +147,7 @@ def _describe_imagery(paths: Paths) -> dict[str, Any]:
     source = open_imagery(paths)
     about, slots = source.description, source.slots(Period())
     channel = WINDOW_CHANNEL if WINDOW_CHANNEL in about.channels else about.channels[0]
-    held = slots[[bool(source.image_fingerprint(slot, channel)) for slot in slots.to_pydatetime()]]
+    held = slots[[source.holds(slot, channel) for slot in slots.to_pydatetime()]]
     period = Windows(slots, source.interval).period
     missing = pd.DatetimeIndex(Windows.touching(period, source.interval).starts.difference(held))
     return {

@@ -129,7 +129,7 @@ class _Packing:
         fills = [fill for key in _FILLS for fill in np.ravel(encoding.get(key, ())) if fill == fill]
         if (kind := _SIGNS.get(encoding.get("_Unsigned", ""))) and stored.dtype.kind in "iu":
             meant = stored.dtype.str.replace(stored.dtype.kind, kind)
-            stored, fills = stored.view(meant), [fill.astype(meant) for fill in fills]
+            stored, fills = stored.view(meant), [fill.astype(meant).item() for fill in fills]
         values = stored.astype(self.dtype, copy=False)
         for fill in fills:
             if (gap := values == fill).any():

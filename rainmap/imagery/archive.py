@@ -16,6 +16,7 @@ from rainmap.core.errors import UnreadableFileError
 from rainmap.core.windows import Period
 from rainmap.imagery.datasets import DatasetImages
 from rainmap.imagery.screening import reconcile
+from rainmap.imagery.slots import Copy
 from rainmap.imagery.source import (
     ImageFile,
     Reading,
@@ -23,8 +24,6 @@ from rainmap.imagery.source import (
     combine_fingerprints,
     nested_readings,
 )
-
-Copy = tuple[ImageFile, dt.datetime]  # a file, and its own time for the image
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +55,15 @@ class Archive:
     def grid(self, slot: dt.datetime) -> GeoBox | None:
         description = self.describe(slot)
         return description.grid if description else None
+
+    def holds(self, slot: dt.datetime, channel: str) -> bool:
+        """As far as can be told without opening a file or reading a pixel."""
+        return any(
+            channel in file.describe().channels
+            if isinstance(file, DatasetImages)
+            else file.fingerprint(time, channel)
+            for file, time in self.copies.get(slot, ())
+        )
 
     def image_fingerprint(self, slot: dt.datetime, channel: str) -> int:
         copies = self.copies.get(slot, [])

@@ -2,9 +2,11 @@
 
 import datetime as dt
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import lazy_loader
@@ -19,6 +21,7 @@ from rainmap.core.grid import locate, nominal_pixel_km, satellite_longitude
 from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.netcdf import Field, NetcdfReader, Variables
 from rainmap.core.text import listed
+from rainmap.core.windows import parse_window
 from rainmap.imagery.source import (
     CHANNELS,
     PLAUSIBLE_KELVIN,
@@ -36,6 +39,7 @@ else:  # it imports satpy
 MERGIR = "mergir"
 MERGIR_NAME = re.compile(r"merg_(?P<time>\d{10})_4km-pixel.*\.nc4?$", re.IGNORECASE)
 MERGIR_INTERVAL = dt.timedelta(minutes=30)
+SENSOR, INTERVAL = "rainmap_sensor", "rainmap_interval"  # attributes that `open_imagery` adds
 
 _MERGIR_STEP_DEGREES = 0.03638
 _TAILORED, _LEVEL_15 = "EPCT_product_name", "true_repeat_cycle_start_day"  # attributes of theirs
@@ -155,8 +159,19 @@ class CfHeader:
         stated = dataset[first.name].attrs
         marks = (dataset.attrs.get("simulated"), stated.get("simulated"))
         simulated = any(str(mark).lower() in ("true", "1") for mark in marks)
-        description = SensorInfo(sensor, grid, tuple(channels), None, simulated=simulated)
+        interval = parse_window(stated[INTERVAL]) if INTERVAL in stated else None
+        sensor = stated.get(SENSOR, sensor)
+        description = SensorInfo(sensor, grid, tuple(channels), interval, simulated=simulated)
         return cls(description, channels, None if axis is None else str(axis.name), tailored)
+
+    def describe(self, times: Sequence[dt.datetime]) -> SensorInfo:
+        """Without the interval that `open_imagery` stated, if the times were thinned or moved."""
+        if interval := self.description.interval:
+            steps = {later - time for time, later in pairwise(sorted(set(times)))}
+            thinned = len(times) > 2 and len(steps) == 1 and interval not in steps
+            if thinned or any((time - dt.datetime.min) % interval for time in times):
+                return replace(self.description, interval=None)
+        return self.description
 
     def times(self, variables: Variables) -> list[dt.datetime]:
         if self.time_axis is None:
@@ -304,10 +319,11 @@ class CfFile:
             sensor = MERGIR if self.is_mergir else header.description.sensor
             return replace(header.description, sensor=sensor, interval=self.interval)
 
-    def held_times(self) -> list[dt.datetime]:
-        """Those that the file itself states, which its name may overstate."""
-        with self._opened() as (header, variables):
-            return header.times(variables)
+    def named_times_held(self) -> list[dt.datetime]:
+        """None if it is unreadable, which is reported when its pixels are read."""
+        with suppress(UnreadableFileError), self._opened() as (header, variables):
+            return sorted(set(self.times).intersection(header.times(variables)))
+        return []
 
     def fingerprint(self, time: dt.datetime, channel: str) -> int:
         return file_fingerprint(self.path)
@@ -334,11 +350,31 @@ class CfFile:
             yield header, variables
 
 
+def with_true_times(files: list[ImageFile]) -> list[ImageFile]:
+    """A MERGIR name stands for two images, but some conversions keep one to a file.
+
+    All the files of a month are opened only if its first and last are like that.
+    """
+    months: dict[Hashable, list[CfFile]] = defaultdict(list)
+    for file in files:
+        if isinstance(file, CfFile) and file.is_mergir:
+            months[file.series].append(file)
+    true: dict[str, ImageFile] = {}
+    for month in months.values():
+        if all(len(file.named_times_held()) == 1 for file in (month[-1], month[0])):
+            for file in month:
+                true[file.path] = replace(
+                    file, times=file.named_times_held() or file.times[:1], interval=None
+                )
+    return [true.get(file.path, file) for file in files] if true else files
+
+
 def inspect_netcdf(path: str) -> ImageFile | None:
     """Open a file whose name says nothing. None means that it holds no imagery."""
     with reading(path), explained(path), _READER.open(path) as (header, variables):
         if isinstance(header, CfHeader):
-            return CfFile(path, header.times(variables), header.description)
+            times = header.times(variables)
+            return CfFile(path, times, header.describe(times))
     if header == _LEVEL_15:
         from rainmap.imagery.seviri.netcdf import SeviriNetcdfFile  # imports satpy
 

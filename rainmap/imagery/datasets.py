@@ -43,6 +43,7 @@ def scan_dataset(imagery: xr.Dataset | xr.DataArray, path: str = IN_MEMORY) -> S
                 raise ValueError(NO_IMAGERY)
             return ScanResult(passed_over=[path])
         times = header.times(XarrayVariables(imagery))
+    header = replace(header, description=header.describe(times))
     seen: Counter[dt.datetime] = Counter()
     layers: dict[int, dict[dt.datetime, int]] = defaultdict(dict)
     for position, time in sorted(enumerate(times), key=lambda pair: pair[1]):
@@ -59,10 +60,11 @@ def scan_dataset(imagery: xr.Dataset | xr.DataArray, path: str = IN_MEMORY) -> S
 def scan_zarr(path: str) -> ScanResult:
     """A CF store, on this machine or at any URL that fsspec can open."""
     with reading(path, "Check the address, and that it is a Zarr store."):
+        open_store = partial(xr.open_zarr, path, chunks=None, decode_times=False)
         try:
-            store = xr.open_zarr(path, chunks=None, decode_times=False, consolidated=True)
+            store = open_store(consolidated=True)  # the only way where folders cannot be listed
         except (KeyError, ValueError):
-            store = xr.open_zarr(path, chunks=None, decode_times=False, consolidated=False)
+            store = open_store(consolidated=False)
     return scan_dataset(store, path)
 
 

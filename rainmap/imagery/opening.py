@@ -4,11 +4,13 @@ import datetime as dt
 import gc
 import logging
 import os
+import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,15 +18,19 @@ import lazy_loader
 import numpy as np
 import pandas as pd
 import xarray as xr
+from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
+from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
 from rainmap.core.files import Paths, as_paths, find_files
-from rainmap.core.text import counted, format_time, listed
-from rainmap.core.windows import DAY, HOUR, MINUTE, Period, format_duration
+from rainmap.core.grid import locate
+from rainmap.core.netcdf import SUFFIXES
+from rainmap.core.text import format_time, joined, listed, option
+from rainmap.core.windows import HOUR, MINUTE, Period
 from rainmap.imagery import cf
-from rainmap.imagery.archive import Archive, Copy
-from rainmap.imagery.datasets import scan_dataset
+from rainmap.imagery.archive import Archive
+from rainmap.imagery.datasets import scan_dataset, scan_zarr
 from rainmap.imagery.seviri import names, zipped
+from rainmap.imagery.slots import STEADY_IMAGES, by_slot, usual_interval
 from rainmap.imagery.source import ImageFile, ScanResult, SensorInfo
 
 if TYPE_CHECKING:
@@ -36,7 +42,13 @@ else:  # satpy and zarr take a second to import, which other imagery should not 
         for name in ("cube.reader", "seviri.hrit", "seviri.native", "seviri.netcdf")
     )
 
-_NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
+Imagery = Paths | xr.Dataset | xr.DataArray
+
+logger = logging.getLogger(__name__)
+
+_ALL_TIME = Period()
+_POSITION_SAMPLES = 32  # about one a day
+_URL = re.compile(r"[a-z][a-z0-9+.-]+(://|::)", re.IGNORECASE)
 
 
 def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
@@ -50,7 +62,8 @@ def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
                 image = match["stream"], names.named_time(match["time"])
                 hrit_files[image].append((match["channel"], match["segment"], path))
             elif name.lower().endswith(".zarr"):
-                found.extend(cube.open_cube(path))
+                scanned = cube.open_cube(path)
+                found.extend(scan_zarr(path) if scanned.passed_over else scanned)
             elif file := _by_name(path, name, thorough) or _by_content(path, name, thorough):
                 found.files.append(file)
             else:
@@ -88,28 +101,15 @@ def _by_content(path: str, name: str, thorough: bool) -> ImageFile | None:
 
 
 def _is_other_netcdf(name: str) -> bool:
-    return name.endswith(_NETCDF_SUFFIXES) and not name.startswith(("3b-", "rainmap_"))  # rain
+    return name.endswith(SUFFIXES) and not name.startswith(("3b-", "rainmap_"))  # rain
 
 
 def remedy_for(passed_over: Iterable[str]) -> str:
     """What the user can do about files that were not taken for imagery."""
     file_names = [path.rpartition(os.sep)[2].lower() for path in passed_over]
-    if any(map(_is_other_netcdf, file_names)):
+    if any(_is_other_netcdf(name) or name.endswith(".zarr") for name in file_names):
         return "If a variable holds that, give it the standard_name toa_brightness_temperature."
-    if any(name.endswith(".zarr") for name in file_names):
-        return "Open other Zarr stores with xarray, and pass them to rainmap.api."
     return "Unpack any tar, gzip or other zip file first."
-
-
-Imagery = Paths | xr.Dataset | xr.DataArray
-
-logger = logging.getLogger(__name__)
-
-LONGEST_INTERVAL = HOUR  # a shower can come and go between images that are further apart
-_ALL_TIME = Period()
-_MIDNIGHT = dt.datetime(2000, 1, 1)
-_RAPID_SCAN = dt.timedelta(minutes=5)
-_POSITION_SAMPLES = 32  # about one a day
 
 
 @contextmanager
@@ -130,8 +130,7 @@ def open_imagery(imagery: Imagery, period: Period = _ALL_TIME) -> Archive:
 
     Images up to a day outside `period` are kept, since its first and last windows need some.
     """
-    given, found = _find(imagery)
-    return _index(given, found, period, lambda: _spacing(found.files, given))
+    return _index(*_find(imagery), period, guess_interval=True)
 
 
 @_collector_paused()
@@ -141,31 +140,49 @@ def open_images(imagery: Imagery, period: Period, cube: Path) -> Archive:
     Images whose files state none keep their own times. They are bound for `cube`, which is
     left out of them. The files may be deleted afterwards, so every checksum is tested.
     """
-    return _index(*_find(imagery, cube), period, lambda: MINUTE)
+    return _index(*_find(imagery, cube), period, guess_interval=False)
 
 
 def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, ScanResult]:
     if isinstance(imagery, xr.Dataset | xr.DataArray):
         return "the dataset", scan_dataset(imagery)
-    paths = as_paths(imagery)
+    given = [imagery] if isinstance(imagery, str | os.PathLike) else list(imagery)
+    urls = [one for one in given if isinstance(one, str) and _URL.match(one)]
+    paths = as_paths(one for one in given if one not in urls)
     files = find_files(paths)
     if cube:
         files = [f for f in files if not (f.endswith(cube.name) and cube.samefile(f))]
-    return listed(paths, 3), discover(files, thorough=cube is not None)
+    found = discover(files, thorough=cube is not None)
+    for url in urls:
+        found.extend(scan_zarr(url))
+    return listed([*paths, *urls], 3), found
 
 
-def _index(
-    given: str, found: ScanResult, period: Period, spacing: Callable[[], pd.Timedelta]
-) -> Archive:
-    files = _within(found.files, period, given)
+def _index(given: str, found: ScanResult, period: Period, *, guess_interval: bool) -> Archive:
+    files = cf.with_true_times(_within(found.files, period, given))
     descriptions, failures = _describe_series(files)
     if not descriptions:
         raise RainmapError(_why_nothing(given, found.unreadable + failures, found.passed_over))
     description = _combine(_one_position(descriptions))
-    interval = pd.Timedelta(description.interval or spacing())
-    copies = _by_slot(files, interval.to_pytimedelta(), exact=description.interval is not None)
+    if description.interval:
+        interval = pd.Timedelta(description.interval)
+    elif guess_interval:
+        interval = usual_interval(_times_to_judge_by(files, found.files, period), given)
+    else:
+        interval = MINUTE
+    copies = by_slot(files, interval.to_pytimedelta(), exact=description.interval is not None)
     crop = zlib.crc32("".join(sorted(set(found.crops))).encode())
     return Archive(description, interval, copies, found.unreadable, crop, found.passed_over)
+
+
+def _times_to_judge_by(near: list[ImageFile], every: list[ImageFile], period: Period) -> np.ndarray:
+    """The period's own, if there are enough, so that a stretch at another interval is mapped."""
+    times = np.unique(np.array([time for file in near for time in file.times], "M8[m]"))
+    if len(inside := times[period.holds(pd.DatetimeIndex(times))]) >= STEADY_IMAGES:
+        return inside
+    if len(times) > 1:
+        return times
+    return np.unique(np.array([time for file in every for time in file.times], "M8[m]"))
 
 
 def _within(files: list[ImageFile], period: Period, given: str) -> list[ImageFile]:
@@ -176,7 +193,8 @@ def _within(files: list[ImageFile], period: Period, given: str) -> list[ImageFil
         times = [time for file in files for time in file.times]
         raise RainmapError(
             f"No image falls in the period {period}: those in {given} run from "
-            f"{format_time(min(times))} to {format_time(max(times))}. Change --start and --end."
+            f"{format_time(min(times))} to {format_time(max(times))}. "
+            f"Change {option('start')} and {option('end')}."
         )
     start, end = start - dt.timedelta(days=1), end + dt.timedelta(days=1)
     return [file for file in files if any(start <= time < end for time in file.times)]
@@ -211,11 +229,10 @@ def _why_nothing(given: str, problems: list[str], passed_over: list[str]) -> str
     if not problems:
         return (
             f"No imagery was found in {given}. rainmap reads SEVIRI native, HRIT and NetCDF files, "
-            "MERGIR, CF NetCDF of brightness temperature, and its own cubes. "
+            "MERGIR, CF NetCDF or Zarr of brightness temperature, and its own cubes. "
             + remedy_for(passed_over)
         )
-    others = f" ({counted(len(problems) - 1, 'other file')} cannot be read either.)"
-    return problems[0] + (others if len(problems) > 1 else "")
+    return Unreadable(problems).summary()
 
 
 def _one_position(descriptions: dict[SensorInfo, str]) -> list[SensorInfo]:
@@ -244,35 +261,52 @@ def _combine(descriptions: list[SensorInfo]) -> SensorInfo:
     )
 
 
-def _spacing(files: list[ImageFile], given: str) -> pd.Timedelta:
-    """The shortest step between images, allowing for scans that start a minute or two late."""
-    minutes = np.diff(np.unique(np.array([t for file in files for t in file.times], "M8[m]")))
-    steps = np.round(minutes.astype(int) / 5) * 5
-    if not steps.any():
-        raise RainmapError(f"{given} holds one image. A map needs every image of its window.")
-    interval = steps[steps > 0].min() * MINUTE
-    if interval > LONGEST_INTERVAL or DAY % interval:
-        raise RainmapError(
-            f"The images in {given} are at least {format_duration(interval)} apart. "
-            "rainmap needs one at least every hour, at a step that divides a day."
-        )
-    return interval
+def why_no_pixels(
+    source: Archive, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox
+) -> str | None:
+    """Why images that exist gave no pixels over the box, with the remedy, if their headers tell.
 
-
-def _by_slot(
-    files: list[ImageFile], interval: dt.timedelta, *, exact: bool
-) -> dict[dt.datetime, list[Copy]]:
-    """Key each image on the start of the interval that it falls in.
-
-    With a known interval, images well into one are rapid scans between the regular slots.
+    It is one or two whole sentences. The same cause always has the same words.
     """
-    copies: dict[dt.datetime, list[Copy]] = {}
-    # A clock may be a minute early. The end of a SEVIRI scan, two minutes early, is not that.
-    early = dt.timedelta(minutes=1 if interval > _RAPID_SCAN else 0)
-    origin = _MIDNIGHT - early
-    for file in files:
-        for time in file.times:
-            late = (time - origin) % interval - early
-            if not (exact and late and not late % _RAPID_SCAN):
-                copies.setdefault(time - late, []).append((file, time))
-    return copies
+    described = {slot: about for slot in slots if (about := source.describe(slot))}
+    lined_up = {slot: locate(box, about.grid) is not None for slot, about in described.items()}
+    for before, after in pairwise(sorted(lined_up)):
+        if lined_up[before] != lined_up[after]:
+            return (
+                f"{grid_change(source.description, after)} A window is mapped on one grid, so one "
+                "that spans the change cannot be. Map the windows before and after it."
+            )
+    for slot, about in described.items():
+        files = [file for file, _ in source.copies[slot]]
+        if lacking := [name for name in channels if not source.holds(slot, name)] or [
+            name for name in channels if len(files) == 1 and name not in about.channels
+        ]:
+            return f"Some images have no {joined(lacking)}. Add the files of that channel."
+        if absent := set.intersection(*(_absent_segments(f, channels, box) for f in files)):
+            segments = joined(f"segment {number}" for number in sorted(absent))
+            marks = joined(f"-{number:06}___-" for number in sorted(absent))
+            return (
+                f"The region or its margin lies in HRIT {segments}, which some images lack. "
+                f"Add the files with {marks} in their names."
+            )
+    for slot in set(slots).difference(described):
+        for file, _ in source.copies.get(slot, ()):
+            with suppress(UnreadableFileError):
+                return (
+                    f"Some images were taken from {file.describe().satellite_longitude:g}°E, and "
+                    "satellite positions are never mixed. Give those apart from the others."
+                )
+    return None
+
+
+def grid_change(imagery: SensorInfo, first_after: dt.datetime) -> str:
+    is_known = imagery.sensor == names.SENSOR and f"{first_after:%Y-%m}" == "2017-12"
+    how = ", when EUMETSAT moved it by half a pixel" if is_known else ""
+    return f"The imagery's grid changes at {format_time(first_after)}{how}."
+
+
+def _absent_segments(file: ImageFile, channels: Sequence[str], box: GeoBox) -> set[int]:
+    with suppress(UnreadableFileError):
+        if hasattr(file, "absent_segments"):  # not `isinstance`, which would import satpy
+            return file.absent_segments(channels, box)
+    return set()

@@ -174,9 +174,9 @@ def test_channels_are_told_apart_by_wavelength():
         (CLEAN.isel(time=0, drop=True), "no time axis"),
         (CLEAN.isel(time=[]), "time axis is empty"),
         (CLEAN.isel(time=[0]), "holds one image"),
-        (CLEAN.isel(lon=[0, 1, 2, 9]), "not evenly spaced"),
+        (CLEAN.isel(lon=[0, 1, 2, 9]), "not evenly spaced. Regrid it"),
         (CLEAN.drop_vars("lon"), "no one-dimensional longitude"),
-        (cf_images(every="3h"), "at least 3h apart"),
+        (cf_images(every="3h"), "usually 3h apart"),
     ],
 )
 def test_what_cannot_be_used_is_explained(tmp_path, dataset, message):

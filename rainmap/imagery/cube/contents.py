@@ -117,7 +117,7 @@ _MOST_SHARD_IMAGES = 96
 def new_part(cube: CubeRecord, imagery: SensorInfo) -> PartRecord | None:
     """None if the imagery's grid has no pixel in the region."""
     grid = imagery.grid
-    wanted = _wanted(grid, cube.bounds, cube.margin_km)
+    wanted = pixels_around(grid, cube.bounds, cube.margin_km)
     if wanted is None:
         return None
     rows, columns = (clip(part, size)[0] for part, size in zip(wanted, grid.shape, strict=True))
@@ -135,7 +135,7 @@ def new_part(cube: CubeRecord, imagery: SensorInfo) -> PartRecord | None:
     )
 
 
-def _wanted(grid: GeoBox, bounds: Bounds, margin_km: float) -> tuple[slice, slice] | None:
+def pixels_around(grid: GeoBox, bounds: Bounds, margin_km: float) -> tuple[slice, slice] | None:
     """Rows and columns of the region and its margin, which may reach past the grid's edges."""
     west, south, east, north = lattice_box(bounds).boundingbox
     lon, lat = np.meshgrid(np.linspace(west, east, _SAMPLES), np.linspace(south, north, _SAMPLES))

@@ -99,6 +99,15 @@ class HritImage:
         layout = level15.scan_layout(header.grid, 1, level15.SIZE)
         return layout.read(partial(self._fetch, header, channels), *where, (len(channels),))[None]
 
+    def absent_segments(self, channels: Sequence[str], box: GeoBox) -> set[int]:
+        """Those that the box lies in, but that it lacks."""
+        where = locate(box, self._header().grid)
+        rows = clip(where[0], level15.SIZE)[0] if where else slice(0, 0)
+        numbers = {
+            (level15.SIZE - 1 - row) // _SEGMENT_LINES + 1 for row in range(rows.start, rows.stop)
+        }
+        return {n for n in numbers for channel in channels if (channel, n) not in self.segments}
+
     def _header(self) -> level15.Header:
         if self.prologue is None:
             raise UnreadableFileError(

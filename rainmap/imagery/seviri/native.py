@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -116,11 +116,9 @@ class _Product:
         pixels = level15.packed_bytes(columns)
         length = 3 + pixels.stop
         first = self._first_record + rows.start * self._record_bytes
-        seek, read, pieces = self.file.seek, self.file.read, []
-        for record in range(first, first + shape[1] * self._record_bytes, self._record_bytes):
-            for offset in offsets:  # only ever forwards, for a zip
-                seek(record + offset)
-                pieces.append(read(length))
+        records = range(first, first + shape[1] * self._record_bytes, self._record_bytes)
+        read_at = _reader_at(self.file)  # only ever forwards, for a zip
+        pieces = [read_at(length, record + offset) for record in records for offset in offsets]
         lines = np.frombuffer(b"".join(pieces), np.uint8).reshape(shape[1], len(held), length)
         for index, name in enumerate(held):
             image = self.header.kelvin(name, lines[:, index, 3:][:, pixels], columns)
@@ -133,6 +131,18 @@ class _Product:
         row = -((self._first_record - self.file.tell()) // self._record_bytes)
         self.file.seek(self._first_record + row * self._record_bytes + _LINE_NUMBER_AT)
         return int.from_bytes(self.file.read(4), "big") == self._first_line + row
+
+
+def _reader_at(file: IO[bytes] | zipped.Member) -> Callable[[int, int], bytes]:
+    """One system call for a line where there can be, since each hands the GIL to another thread."""
+    if hasattr(os, "pread") and not isinstance(file, zipped.Member):
+        return partial(os.pread, file.fileno())
+
+    def read_at(length: int, position: int) -> bytes:
+        file.seek(position)
+        return file.read(length)
+
+    return read_at
 
 
 @contextmanager

@@ -12,13 +12,24 @@ import xarray as xr
 from satpy.readers import seviri_l1b_hrit, seviri_l1b_native_hdr
 from satpy.readers.core import hrit, seviri
 
+from rainmap.core.errors import RainmapError
+
 CHANNEL_ORDER: tuple[str, ...] = tuple(seviri.CHANNEL_NAMES.values())
 HRIT_PROLOGUE: np.dtype = seviri_l1b_native_hdr.hrit_prologue
 NATIVE_TRAILER: np.dtype = seviri_l1b_native_hdr.native_trailer
 NATIVE_FULL_DISK: dict[str, Any] = seviri_l1b_native_hdr.DEFAULT_15_SECONDARY_PRODUCT_HEADER
 
 unpack_10_bit = seviri.dec10216
-decompress_hrit = hrit.decompress_buffer
+
+
+def decompress_hrit(content: bytes) -> bytes:
+    try:
+        return hrit.decompress_buffer(content)  # which imports pyPublicDecompWT
+    except ImportError as error:
+        raise RainmapError(
+            "Compressed HRIT, whose names end in C_, needs EUMETSAT's decompressor. "
+            'Install it with: pip install "rainmap[hrit]"'
+        ) from error
 
 
 @lru_cache
