@@ -1,27 +1,23 @@
-import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import pandas as pd
 
 from rainmap.core.errors import UsageError
-from rainmap.core.files import PathLike, refuse_to_replace
-from rainmap.core.text import counted, listed
-from rainmap.core.windows import DAY, Period, TimeLike
-from rainmap.maps.days import DayReader
-from rainmap.maps.store import MapStore
-from rainmap.products.extract.series import Extraction, Step
-from rainmap.products.extract.sites import read_sites
-from rainmap.products.extract.weights import find_weights
+from rainmap.core.files import PathLike, output_path, refuse_to_replace
+from rainmap.core.text import listed
+from rainmap.core.windows import Period, TimeLike
+from rainmap.maps.dataset import Maps, MapsLike
+from rainmap.products.extract import Extraction, Step
+from rainmap.products.locations import read_locations
 from rainmap.rain.tables.reader import TableLike
 from rainmap.rain.tables.table import write_csv
 
-logger = logging.getLogger(__name__)
-
 
 def extract(
-    maps: PathLike,
+    maps: MapsLike,
     at: TableLike,
     output: PathLike | None = None,
     *,
@@ -32,21 +28,23 @@ def extract(
     start: TimeLike | None = None,
     end: TimeLike | None = None,
     overwrite: bool = False,
+    keep_columns: bool = True,
     keep_rows: bool = True,
 ) -> pd.DataFrame:
     """Make a table of rain at points or over polygons. See docs/extract.md.
 
     Args:
-        maps: An output folder of `predict`.
+        maps: A Dataset of windows or days, or an output folder of `predict`.
         at: A table or frame of `name,lat,lon`, or a vector file of points or polygons in any CRS.
         output: A CSV file to write.
         by: "window", "day", "dekad" or "month".
-        day_start: The UTC hour at which a day begins.
+        day_start: The UTC hour at which a day begins. Daily maps keep their own.
         where: `FIELD=VALUE` conditions that pick features from the vector file.
         name_field: The vector file's field that names them. By default, the likeliest.
         start: Use windows or days that start at or after this time, in UTC.
         end: Use those that start before this time. A bare date includes that day.
         overwrite: Replace `output`.
+        keep_columns: Copy the other columns or fields of `at` into each row, as text.
         keep_rows: If false, rows only go to `output`, so that any number fits in memory.
 
     Returns:
@@ -58,34 +56,22 @@ def extract(
     if by not in get_args(Step):
         raise UsageError(f"Cannot extract by {by!r}. Use one of: {listed(get_args(Step))}.")
     target = _target(output, at, overwrite=overwrite, keep_rows=keep_rows)
-    store, period = MapStore(maps), Period.parse(start, end)
-    reader = _reader(store, period, by, day_start)
-    sites = read_sites(at, where, name_field)
-    weights = find_weights(sites, store.grid)
-    extraction = Extraction(reader, sites, weights, by)
+    checked, period = Maps.of(maps), Period.parse(start, end)
+    places = read_locations(at, where, name_field)
+    if not keep_columns:
+        places = replace(places, fields={})
+    extraction = Extraction(checked, places, period, by, day_start or None)
 
-    frames = extraction.frames(period)
+    frames = extraction.frames()
     table = pd.concat(frames, ignore_index=True) if keep_rows else pd.DataFrame()
     if target:
         write_csv(table if keep_rows else frames, target)
-    if blank := sites.names[~extraction.seen].tolist():
-        logger.warning(
-            "The maps have no data for %s, whose values are blank: %s",
-            counted(len(blank), "place"),
-            listed(blank),
-        )
-    if slivers := sites.names[extraction.seen & ~extraction.covered].tolist():
-        logger.warning(
-            "The maps cover under half of %s, whose rain_mm is blank: %s",
-            counted(len(slivers), "place"),
-            listed(slivers),
-        )
     table.attrs = {
         "rows": extraction.rows,
-        "places": len(sites),
-        "places_without_data": blank,
-        "simulated": store.run.simulated,
-        "unreadable": reader.unreadable,
+        "places": len(places),
+        "places_without_data": extraction.places_without_data,
+        "simulated": checked.run.simulated,
+        "unreadable": sorted(extraction.days.unreadable),
     }
     return table
 
@@ -97,17 +83,10 @@ def _target(
         if not keep_rows:
             raise UsageError("With keep_rows=False the rows need a file. Give `output`.")
         return None
-    target = Path(output).expanduser()
+    target = output_path(output)
     if not isinstance(at, pd.DataFrame) and target.resolve() == Path(at).expanduser().resolve():
         raise UsageError(f"{target} is the file of places. Give another name for the table.")
     refuse_to_replace(target, overwrite=overwrite)
     if target.suffix.lower() not in (".csv", ".txt", ""):
         raise UsageError(f"{target} would be a CSV file. Give it a name that ends in .csv.")
     return target
-
-
-def _reader(store: MapStore, period: Period, by: Step, day_start: int) -> DayReader:
-    if by != "window":
-        return DayReader(store, period, day_start)
-    wanted = store.windows(period).period
-    return DayReader(store, Period(wanted.start.floor(DAY), wanted.end), 0)

@@ -3,21 +3,26 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import shapely
 import xarray as xr
 
 from rainmap.core.errors import RainmapError, UsageError, check_choice
-from rainmap.core.files import PathLike, refuse_to_replace, write_whole
-from rainmap.core.grid import geographic_bounds
-from rainmap.core.text import format_bounds
-from rainmap.core.windows import Period, TimeLike
+from rainmap.core.files import PathLike, output_path, refuse_to_replace, write_whole
+from rainmap.core.rain import is_rain
+from rainmap.core.text import option
+from rainmap.core.windows import DAY, Period, TimeLike
+from rainmap.maps.aggregate import Days
 from rainmap.maps.bands import BANDS
-from rainmap.maps.dataset import folder_dataset
-from rainmap.maps.store import MapStore
-from rainmap.products.plotting.animation import write_gif
-from rainmap.products.plotting.keys import key_for_period, key_for_window
-from rainmap.products.plotting.picture import describe, picture
-from rainmap.products.plotting.scenes import SceneReader, windows_per_day
+from rainmap.maps.dataset import Maps, MapsLike
+from rainmap.products.plot import (
+    describe,
+    frame_spans,
+    key_for_period,
+    key_for_window,
+    picture,
+    read_boundaries,
+    read_scenes,
+    write_gif,
+)
 from rainmap.report.figures import to_png
 
 Variable = Literal["mask", "probability", "amount"]
@@ -27,7 +32,7 @@ _MOST_FRAMES = 10_000
 
 
 def plot(
-    maps: PathLike,
+    maps: MapsLike,
     output: PathLike,
     *,
     start: TimeLike | None = None,
@@ -45,7 +50,7 @@ def plot(
     rest.
 
     Args:
-        maps: An output folder of `predict`.
+        maps: A Dataset of windows or days, or an output folder of `predict`.
         output: A file whose name ends in .png or .gif.
         start: Draw windows that start at or after this time, in UTC.
         end: Draw windows that start before this time. A bare date includes that day.
@@ -61,49 +66,49 @@ def plot(
         the variable in each window, read lazily. Nodata is NaN. `attrs["unreadable"]` describes
         damaged files, whose windows are drawn as nodata.
     """
-    path = Path(output).expanduser()
+    path = output_path(output)
     animated = _check_choices(path, variable, by)
     refuse_to_replace(path, overwrite=overwrite)
-    store = MapStore(maps)
-    windows = store.windows(Period.parse(start, end))
-    sizes = [len(windows)]
-    if animated:
-        sizes = windows_per_day(windows) if by == "day" else [1] * len(windows)
-    if len(sizes) > _MOST_FRAMES:
+    checked, period = Maps.of(maps), Period.parse(start, end)
+    days, run = Days.holding(checked, period), checked.run
+    spans = frame_spans(days, period, (by or "window") if animated else "all")
+    if len(spans) > _MOST_FRAMES:
         raise RainmapError(
-            f"{path} would have {len(sizes):,} frames, and the limit is {_MOST_FRAMES:,}. "
-            "Narrow --start and --end, or add --by day."
+            f"{path} would have {len(spans):,} frames, and the limit is {_MOST_FRAMES:,}. "
+            f"Narrow {option('start')} and {option('end')}, or add {option('by', 'day')}."
         )
-    single = max(sizes) == 1
-    variable = variable or ("mask" if single or "amount" not in store.outputs else "amount")
-    if variable not in store.outputs:
+    single = spans.length.max() == checked.window < DAY
+    variable = variable or ("mask" if single or not days.has_amounts else "amount")
+    if variable not in checked.outputs:
         raise RainmapError(
-            f"{maps} has no {variable}: {store.name} gives none. Use {' or '.join(store.outputs)}."
+            f"{checked.label} has no {variable}. Use {' or '.join(checked.outputs)}."
         )
-    lines = _read_boundaries(boundaries, where, store)
+    lines = read_boundaries(boundaries, where, checked)
 
-    reader = SceneReader(store, variable)
-    drawn = folder_dataset(store, windows if animated else windows[:1])[BANDS[variable].name]
+    scenes = read_scenes(days, variable, spans)
+    whole = Period(spans[0].left, spans[-1].right)
+    drawn = _variable(checked, variable)
     if animated:
         key = key_for_window(variable) if single else key_for_period(variable)
-        with picture(store.run, key, lines, hatched=not single) as frame:
-            write_gif(path, frame, reader.scenes(windows, sizes))
+        with picture(run, key, lines, hatched=not single) as frame:
+            write_gif(path, frame, scenes)
+        drawn = drawn.sel(time=slice(whole.start, whole.end - checked.window))
     else:
-        (scene,) = reader.scenes(windows, sizes)
+        (scene,) = scenes
         highest = float(np.nanmax(scene.values, initial=0))
         key = key_for_window(variable) if single else key_for_period(variable, highest)
-        with picture(store.run, key, lines, hatched=bool(scene.incomplete.any())) as still:
+        with picture(run, key, lines, hatched=bool(scene.incomplete.any())) as still:
             still.show(scene)
             write_whole(path, to_png(still.figure))
-        drawn = drawn[0].copy(data=scene.values)
+        drawn = drawn[0].copy(data=scene.values).assign_coords(time=whole.start)
         drawn.coords["valid_fraction"] = (drawn.dims, scene.valid_fraction)
     drawn.attrs = {
         "long_name": key.heading,
         "units": BANDS[variable].units,
-        "period": describe(windows.period),
-        "simulated": str(store.run.simulated).lower(),
+        "period": describe(whole),
+        "simulated": str(run.simulated).lower(),
         "file": str(path),
-        "unreadable": sorted(reader.unreadable),
+        "unreadable": sorted(days.unreadable),
     }
     return drawn
 
@@ -116,25 +121,15 @@ def _check_choices(path: Path, variable: str | None, by: str | None) -> bool:
     check_choice("frame", by, Frame)
     animated = path.suffix.lower() == ".gif"
     if by and not animated:
-        raise UsageError(f"--by sets the frames of an animation, but {path} is one map. Use .gif.")
+        raise UsageError(
+            f"{option('by')} sets the frames of an animation, but {path} is one map. Use .gif."
+        )
     return animated
 
 
-def _read_boundaries(
-    path: PathLike | None, where: str | Sequence[str], store: MapStore
-) -> list[shapely.Geometry]:
-    if path is None:
-        if where:
-            raise UsageError("--where picks features from a vector file. Add --boundaries FILE.")
-        return []
-    from rainmap.core.vectors import read_features  # loads a second GDAL
-
-    shapes = read_features(Path(path).expanduser(), where)["geometry"].to_numpy()
-    bounds = geographic_bounds(store.grid)
-    shapes = shapes[shapely.intersects(shapes, shapely.box(*bounds)) & (shapely.length(shapes) > 0)]
-    if not len(shapes):
-        raise RainmapError(
-            f"{path} has no polygon or line within the maps, which cover {format_bounds(bounds)}. "
-            "Check the file and --where."
-        )
-    return list(shapes)
+def _variable(maps: Maps, variable: str) -> xr.DataArray:
+    """Still unread. Maps that have only amounts get their mask from those."""
+    if (name := BANDS[variable].name) in maps.dataset:
+        return maps.dataset[name]
+    amounts, threshold_mm = maps.dataset[BANDS["amount"].name], maps.run.model.rain_threshold_mm
+    return xr.apply_ufunc(is_rain, amounts.chunk(), threshold_mm, dask="parallelized").rename(name)

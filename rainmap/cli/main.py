@@ -3,8 +3,10 @@
 import atexit
 import gc
 import importlib
+import io
 import logging
 import pkgutil
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -99,6 +101,8 @@ def _accept_debug(command: click.Command) -> None:
 @click.version_option(__version__, prog_name="rainmap")
 def main() -> None:
     """Rain maps from Meteosat infrared imagery. Start with `rainmap demo`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page lacks many names' letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("rainmap")
     logger.handlers = [_StandardErrorHandler()]
     logger.setLevel(logging.INFO)

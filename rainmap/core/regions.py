@@ -15,7 +15,7 @@ import shapely
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.grid import MAP_STEP_DEGREES, Bounds
-from rainmap.core.text import format_bounds
+from rainmap.core.text import format_bounds, option
 
 RegionLike = PathLike | Sequence[float]
 
@@ -73,7 +73,9 @@ def parse_region(region: RegionLike, where: str | Sequence[str] = ()) -> Region:
             f"west,south,east,north in degrees, a vector file, or one of: {', '.join(named)}."
         ) from None
     if where:
-        raise UsageError(f"--where picks polygons from a vector file, but {text} is a box.")
+        raise UsageError(
+            f"{option('where')} picks polygons from a vector file, but {text} is a box."
+        )
     bounds = west, south, east, north
     _check_bounds(text, bounds)
     return Region(name if name in named else ",".join(f"{edge:g}" for edge in bounds), bounds)

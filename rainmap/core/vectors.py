@@ -2,7 +2,12 @@
 
 import difflib
 import unicodedata
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,32 +17,59 @@ import shapely
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.text import listed
+from rainmap.core.text import listed, option
+
+_LAYER_FILES = (".shp", ".gpkg", ".geojson", ".kml")
 
 
 def read_features(path: PathLike, where: str | Sequence[str] = ()) -> pd.DataFrame:
     """Give a row for each feature: its fields, and a shapely `geometry` in degrees on WGS 84.
 
-    Each `where` is `FIELD=VALUE`, matched without regard to case. Values given for one field
-    are alternatives; different fields must all match. `layer=NAME` picks one of several layers.
+    The geometry is None where a feature has none. Each `where` is `FIELD=VALUE`, matched without
+    regard to case. Values given for one field are alternatives; different fields must all match.
+    `layer=NAME` picks from several layers.
     """
     wanted = _parse_conditions([where] if isinstance(where, str) else where)
     try:
-        meta, _, shapes, fields = pyogrio.raw.read(
-            path, layer=_choose_layer(path, wanted), force_2d=True
-        )
+        layers = [_read_layer(path, *layer) for layer in _choose_layers(path, wanted)]
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise RainmapError(
             f"{path}: cannot be read as a vector file ({error}). "
             "Save it as GeoPackage, GeoJSON or a shapefile."
         ) from error
-    if meta["crs"] is None:
-        raise RainmapError(f"{path} does not state its CRS. Assign one in a GIS and save it again.")
-    features = pd.DataFrame(dict(zip(meta["fields"], fields, strict=True)), range(len(shapes)))
+    features = pd.concat(layers, ignore_index=True)
+    stored = features.pop("geometry")
     for field, values in wanted.items():
         features = _select(features, field, values, path)
-    features["geometry"] = _to_degrees(shapely.from_wkb(shapes[features.index]), meta["crs"])
-    return features[features["geometry"].notna()].reset_index(drop=True)
+    features["geometry"] = shapely.make_valid(stored[features.index].to_numpy())
+    return features.reset_index(drop=True)
+
+
+def _read_layer(path: PathLike, source: str, layer: str) -> pd.DataFrame:
+    meta, _, stored, fields = _decoded(source, layer)
+    if meta["crs"] is None:
+        raise RainmapError(f"{path} does not state its CRS. Assign one in a GIS and save it again.")
+    features = pd.DataFrame(dict(zip(meta["fields"], fields, strict=True)), range(len(stored)))
+    shapes = shapely.from_wkb(stored, on_invalid="fix")  # which closes an open ring
+    move = pyproj.Transformer.from_crs(meta["crs"], "EPSG:4326", always_xy=True).transform
+    shapes = shapely.transform(shapes, lambda xy: np.column_stack(move(*xy.T)))
+    return features.assign(geometry=np.where(shapely.is_empty(shapes), None, shapes))
+
+
+def _decoded(source: str, layer: str) -> tuple[Any, ...]:
+    """Shapefiles often lack the file that names their encoding, or have a wrong one."""
+    read = partial(pyogrio.raw.read, source, layer=layer, force_2d=True)
+    about = pyogrio.read_info(source, layer=layer, encoding="ISO-8859-1")
+    if about["driver"] != "ESRI Shapefile":
+        return read()
+    raw = read(encoding="ISO-8859-1")  # a letter for each byte
+    texts = [*raw[0]["fields"], *(text for field in raw[3] for text in field if type(text) is str)]
+    with suppress(UnicodeError):
+        " ".join(texts).encode("latin-1").decode()  # other encodings hardly ever pass for UTF-8
+        return read(encoding="UTF-8")
+    with suppress(UnicodeError):
+        return read()
+    return raw
 
 
 def _parse_conditions(where: Sequence[str]) -> dict[str, list[str]]:
@@ -45,7 +77,9 @@ def _parse_conditions(where: Sequence[str]) -> dict[str, list[str]]:
     for condition in where:
         field, equals, value = condition.partition("=")
         if not equals:
-            raise UsageError(f"Cannot read --where {condition!r}. Write it as name=Savannah.")
+            raise UsageError(
+                f"Cannot read {option('where', condition)}. Write it as name=Savannah."
+            )
         wanted.setdefault(_folded(field), []).append(_folded(value.strip(" '\"")))
     return wanted
 
@@ -55,18 +89,35 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip().removesuffix(".0").casefold()
 
 
-def _choose_layer(path: PathLike, wanted: dict[str, list[str]]) -> str:
-    layers = {_folded(name): name for name, kind in pyogrio.list_layers(path) if kind}
+def _choose_layers(path: PathLike, wanted: dict[str, list[str]]) -> list[tuple[str, str]]:
+    """The file and the name of each."""
+    layers = {
+        _folded(name): (source, name)
+        for source in _sources(path)
+        for name, kind in pyogrio.list_layers(source)
+        if kind
+    }
     if len(layers) == 1:
         if wanted.get("layer") == list(layers):  # otherwise it is a field, as QGIS's Merge makes
             del wanted["layer"]
-        return next(iter(layers.values()))
-    if (name := wanted.pop("layer", [""])[0]) in layers:
-        return layers[name]
+        return list(layers.values())
+    if (names := wanted.pop("layer", [])) and set(names) <= set(layers):
+        return [layers[name] for name in dict.fromkeys(names)]
+    held = listed((name for _, name in layers.values()), 20)
     raise RainmapError(
-        f"{path} has {len(layers)} layers with geometry: {listed(layers.values(), 20) or 'none'}. "
-        "Pick one with --where layer=NAME."
+        f"{path} has {len(layers)} layers with geometry: {held or 'none'}. "
+        f"Pick one with {option('where', 'layer=NAME')}."
     )
+
+
+def _sources(path: PathLike) -> list[str]:
+    """GDAL looks only at the top of a zip file."""
+    if Path(path).suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
+        return [str(path)]
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
+    inner = [name for name in names if name.lower().endswith(_LAYER_FILES)]
+    return [f"/vsizip/{Path(path).absolute().as_posix()}/{name}" for name in inner] or [str(path)]
 
 
 def _select(features: pd.DataFrame, field: str, values: list[str], path: PathLike) -> pd.DataFrame:
@@ -83,9 +134,3 @@ def _select(features: pd.DataFrame, field: str, values: list[str], path: PathLik
             f"Use one of: {listed((spelt[value] for value in nearest_first), 10)}."
         )
     return features[folded.isin(values)]
-
-
-def _to_degrees(shapes: np.ndarray, crs: str) -> np.ndarray:
-    transformer = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
-    moved = shapely.transform(shapes, lambda xy: np.column_stack(transformer.transform(*xy.T)))
-    return shapely.make_valid(moved)

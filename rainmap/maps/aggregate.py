@@ -15,7 +15,7 @@ import xarray as xr
 from rainmap.core.errors import RainmapError, Unreadable, UsageError
 from rainmap.core.progress import progress_bar
 from rainmap.core.scores import ratio
-from rainmap.core.text import counted, option
+from rainmap.core.text import counted, format_time, option
 from rainmap.core.windows import (
     DAY,
     MINUTE,
@@ -24,6 +24,7 @@ from rainmap.core.windows import (
     Windows,
     calendar_spans,
     check_day_start,
+    parse_time,
     split_windows,
 )
 from rainmap.core.workers import bounded_map, core_count
@@ -41,7 +42,10 @@ TOTAL_BANDS = {
     band.name: band
     for band in (
         replace(
-            BANDS["amount"], name="rain_mm", description="Rain total, where nothing is missing"
+            BANDS["amount"],
+            name="rain_mm",
+            description="Rain total, where nothing is missing",
+            ramp=(),
         ),
         Band("observed_mm", "Rain that was seen: at least this much fell", "mm"),
         Band("rain_days", "Days on which rain was seen", "day"),
@@ -50,9 +54,10 @@ TOTAL_BANDS = {
         Band("rainy_fraction", "Share of the time with a value that lay in rainy windows"),
     )
 }
+_COVERAGE = ("time_coverage_start", "time_coverage_end")
 _OF_PART_DAYS = ("valid_fraction", "rainy_fraction", "observed_mm")
 
-_LONGEST_GAP = 366 * DAY  # longer than any dry season that an archive may leave out
+_LONGEST_GAP = 3 * 366 * DAY  # a shorter one is more likely a lost year than a stray date
 _TASK_PIXELS = 2**22  # over all of a task's windows
 _MOST_TASK_DAYS = 16
 
@@ -73,8 +78,8 @@ class Observed:
         """From what `Maps.read` gives. A pixel counts where it has both its mask and amount."""
         mask = values["mask"].reshape(len(values["mask"]), -1)
         valid, mm = ~np.isnan(mask), None
-        if "amount" in values:
-            amount = values["amount"].reshape(mask.shape)
+        if (amount := values.get("amount", values.get("probability"))) is not None:
+            amount = amount.reshape(mask.shape)
             valid &= ~np.isnan(amount)
             mm = np.where(valid, amount, np.float32(0))
         return cls(valid, valid & (mask == 1), mm)
@@ -147,7 +152,7 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class Days:
-    """Days of maps, from the first to the last, but for any gap of over a year."""
+    """Days of maps, from the first to the last, but for any gap of over three years."""
 
     maps: Maps
     starts: pd.DatetimeIndex
@@ -194,6 +199,19 @@ class Days:
         return cls.of(maps, Windows.touching(windows.period, DAY, own).period)
 
     @property
+    def covered(self) -> Period:
+        """That of the maps or, if they are days from `aggregate`, of the windows behind them."""
+        period, window = self.maps.period, self.maps.window
+        start, end = (
+            parse_time(self.maps.dataset.attrs.get(name, edge))
+            for name, edge in zip(_COVERAGE, (period.start, period.end), strict=True)
+        )
+        return Period(
+            start if period.start <= start < period.start + window else period.start,
+            end if period.end - window < end <= period.end else period.end,
+        )
+
+    @property
     def has_amounts(self) -> bool:
         return "amount" in self.maps.outputs
 
@@ -205,20 +223,24 @@ class Days:
         work: Callable[[Windows, Observed], Result],
         doing: str,
         block: Block | None = None,
+        result_size: int = 0,
+        depth: str = "amount",
     ) -> Iterator[Result]:
         """Give `work` the windows of a few whole days at a time, on every core, in order.
 
         It may be sent to other processes, so it should be small, and change nothing.
+        `result_size` is how many numbers it makes for a window, if that can exceed the pixels.
+        `depth` is the output to give as `mm`, or "mask" for none.
         """
         shape = [part.stop - part.start for part in block] if block else self.maps.grid.shape.yx
         per_day = DAY // self.maps.window
-        pixels = int(np.prod(shape)) * per_day
+        pixels = max(int(np.prod(shape)), result_size) * per_day
         most = min(_MOST_TASK_DAYS, -(-len(self.starts) // core_count()))
         step = int(np.clip(_TASK_PIXELS // pixels, 1, most))
         windows = self.windows(self.starts)
         edges = [*range(0, len(windows), step * per_day), len(windows)]
         tasks = [windows[first:end] for first, end in pairwise(edges)]
-        load = partial(read_observed, self.maps, block=block)
+        load = partial(read_observed, self.maps, block=block, depth=depth)
         run = partial(bounded_map, task_bytes=32 * pixels * step)
         if _is_chunked(self.maps):
             pieces = [windows[a:b] for a, b in pairwise(self._chunk_edges(windows, edges))]
@@ -276,11 +298,15 @@ def _recut(pieces: Iterator[Observed], tasks: list[Windows]) -> Iterator[tuple[W
 
 
 def read_observed(
-    maps: Maps, windows: Windows, unreadable: Unreadable, block: Block | None = None
+    maps: Maps,
+    windows: Windows,
+    unreadable: Unreadable,
+    block: Block | None = None,
+    depth: str = "amount",
 ) -> Observed:
     """As `Maps.read`. Days made by `aggregate` also tell what was seen of a day with a gap."""
     names = _variables(maps)
-    outputs = [name for name in ("mask", "amount") if name in maps.outputs]
+    outputs = [name for name in maps.outputs if name in ("mask", depth)]
     if not set(names) & set(_OF_PART_DAYS):
         return Observed.of(maps.read(windows, outputs, unreadable, block))
 
@@ -359,6 +385,8 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
         )
     carried = {key: value for key, value in maps.dataset.attrs.items() if key != "folder"}
     dataset.attrs = carried | dataset.attrs | ({} if unit == "day" else {"window": unit})
+    for attribute, edge in zip(_COVERAGE, (days.covered.start, days.covered.end), strict=True):
+        dataset.attrs[attribute] = format_time(edge)
     return dataset
 
 

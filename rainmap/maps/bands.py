@@ -1,9 +1,11 @@
 """What a raster band holds, and how a GIS is to draw it.
 
-Left to itself, it lists 256 palette entries, stretches each file's numbers differently, and
-leaves nodata clear, so that it looks dry.
+Left to itself, a GIS lists 256 palette entries, stretches each file's numbers differently, and
+leaves nodata clear, so that it looks dry. Here the dry colour is kept for no rain.
 """
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -14,13 +16,60 @@ import numpy as np
 from rainmap.core.rain import DRY, NODATA, RAIN
 
 NODATA_COLOUR = "#9a9a9a"
-RAMP_COLOURS = ("#f7f3e8", "#bfe0ee", "#62aee0", "#1f6fc4", "#1b2f8a", "#7a1a86")
+DRY_COLOUR = "#f7f3e8"
+NONE_SEEN_COLOUR = "#d5c8d8"  # no rain so far as is known, but some time is missing
+RAIN_COLOURS = ("#cfe9ef", "#9fd0ea", "#62aee0", "#1f6fc4", "#1b2f8a", "#7a1a86")
+PROBABILITY_COLOURS = ("#dfdcf0", "#c0b8e4", "#a091d2", "#8065ba", "#5f389d", "#3f007d")
+PLAIN_COLOURS = ("#440154", "#414487", "#2a788e", "#22a884", "#7ad151", "#fde725")  # viridis
+TRACE_MM = 0.1  # the least that a gauge records
 
 
 class Category(NamedTuple):
     value: int
     label: str
     colour: str  # "#rrggbb"
+
+
+class Stop(NamedTuple):
+    """Between two stops of a ramp, the colours blend."""
+
+    value: float
+    label: str
+    colour: str
+
+
+Ramp = tuple[Stop, ...]
+
+
+def ramp_of(
+    values: Sequence[float], colours: Sequence[str], label: Callable[[float], str] = "{:,g}".format
+) -> Ramp:
+    """Spread the colours over ascending values."""
+    picks = np.linspace(0, len(colours) - 1, len(values)).round().astype(int)
+    return tuple(Stop(v, label(v), colours[pick]) for v, pick in zip(values, picks, strict=True))
+
+
+def rain_ramp(values: Sequence[float], label: Callable[[float], str] = "{:,g}".format) -> Ramp:
+    """Dry at 0, and plainly wet from the first value on."""
+    colours = RAIN_COLOURS if len(values) > 1 else RAIN_COLOURS[3:]
+    return Stop(0, label(0), DRY_COLOUR), *ramp_of(values, colours, label)
+
+
+def round_steps(low: float, high: float, count: int = 5, least: float = 0) -> list[float]:
+    """Multiples of a round step, from at most `low` to at least `high`, in up to `count` steps."""
+    rough = max((high - low) / count, least) or 1
+    power = 10 ** math.floor(math.log10(rough))
+    for step in (power * factor for factor in (1, 2, 3, 4, 5, 10, 20)):
+        first = math.floor(low / step + 1e-9)
+        last = max(math.ceil(high / step - 1e-9), first + 1)
+        if step >= least and last - first <= count:
+            break
+    return [round(step * number, 9) for number in range(first, last + 1)]
+
+
+def value_range(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
 
 
 @dataclass(frozen=True)
@@ -33,7 +82,7 @@ class Band:
     classes: tuple[Category, ...] = ()
     standard_name: str | None = None
     cell_methods: str | None = None
-    ramp: tuple[tuple[float, str], ...] = ()  # ascending values, each with its colour
+    ramp: Ramp = ()
 
     @property
     def dtype(self) -> str:
@@ -52,10 +101,12 @@ class Band:
         """This band, with colours that span the values if it has none of its own."""
         if self.classes or self.ramp:
             return self
-        finite = values[np.isfinite(values)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
-        stops = np.linspace(low, high if high > low else low + 1, len(RAMP_COLOURS))
-        return replace(self, ramp=tuple(zip(stops.tolist(), RAMP_COLOURS, strict=True)))
+        steps = round_steps(*value_range(values))
+        return replace(self, ramp=ramp_of(steps, PLAIN_COLOURS, self.in_units))
+
+    def in_units(self, value: float) -> str:
+        units = {"1": "", "day": "day" if value == 1 else "days"}.get(self.units, self.units)
+        return f"{value:,g} {units}".strip()
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.full(shape, self.nodata, self.dtype)
@@ -66,12 +117,12 @@ BANDS = {
     "mask": Band(
         "rain_mask",
         "Rain or no rain in the window",
-        classes=(Category(DRY, "dry", "#f7f3e8"), Category(RAIN, "rain", "#1f6fc4")),
+        classes=(Category(DRY, "dry", DRY_COLOUR), Category(RAIN, "rain", "#1f6fc4")),
     ),
     "probability": Band(
         "rain_probability",
         "Probability of rain in the window",
-        ramp=tuple(zip((0, 0.2, 0.4, 0.6, 0.8, 1), RAMP_COLOURS, strict=True)),
+        ramp=ramp_of((0, 0.2, 0.4, 0.6, 0.8, 1), PROBABILITY_COLOURS),
     ),
     "amount": Band(
         "rain_amount",
@@ -79,7 +130,7 @@ BANDS = {
         units="mm",
         standard_name="lwe_thickness_of_precipitation_amount",
         cell_methods="time: sum",
-        ramp=tuple(zip((0, 1, 5, 10, 20, 50), RAMP_COLOURS, strict=True)),
+        ramp=rain_ramp((TRACE_MM, 1, 5, 10, 20, 50), "{:g} mm".format),
     ),
 }
 
@@ -111,11 +162,9 @@ def pipe(band: Band, number: int = 1) -> str:
             f"<colorPalette>{entries}</colorPalette></rasterrenderer></pipe>"
         )
     low, high = band.ramp[0][0], band.ramp[-1][0]
-    units = "" if band.units == "1" else f" {band.units}"
     stops = "".join(
-        f'<item value="{value}" label={quoteattr(f"{value:g}{units}")} color="{colour}" '
-        'alpha="255"/>'
-        for value, colour in band.ramp
+        f'<item value="{value}" label={quoteattr(label)} color="{colour}" alpha="255"/>'
+        for value, label, colour in band.ramp
     )
     return (
         f'<pipe><rasterrenderer type="singlebandpseudocolor" {common} '

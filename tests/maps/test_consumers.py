@@ -147,7 +147,7 @@ def test_cdo(folder, grid, monkeypatch):
     ("output", "legend"),
     [
         ("mask", ["dry", "rain", "no data"]),
-        ("amount", ["0 mm", "1 mm", "5 mm", "10 mm", "20 mm", "50 mm"]),
+        ("amount", ["0 mm", "0.1 mm", "1 mm", "5 mm", "10 mm", "20 mm", "50 mm"]),
     ],
 )
 def test_qgis_styles_a_geotiff(folder, grid, tmp_path, output, legend):

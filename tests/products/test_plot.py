@@ -10,8 +10,7 @@ from PIL import Image, ImageSequence
 from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.core.windows import Period
-from rainmap.products.plotting.keys import key_for_period
-from rainmap.products.plotting.picture import describe
+from rainmap.products.plot import describe, key_for_period
 from tests.support.map_folders import write_maps
 
 DRY, RAIN, GREY, RED = (247, 243, 232), (31, 111, 196), (154, 154, 154), (192, 57, 43)
@@ -165,9 +164,9 @@ def test_refusals_write_nothing(maps, tmp_path, rainmap, name, options, status, 
 
 
 def test_too_long_an_animation_is_refused(tmp_path):
-    for start in ("2010-01-01", "2020-01-01"):
-        write_maps(tmp_path / "m", np.zeros((1, 2, 2)), start)
-    with pytest.raises(RainmapError, match=r"29,217 frames.*--by day"):
+    for start in ("2018-01-01", "2020-01-01"):
+        write_maps(tmp_path / "m", np.zeros((1, 2, 2)), start, window="1h")
+    with pytest.raises(RainmapError, match=r'17,521 frames.*by="day"'):
         api.plot(tmp_path / "m", tmp_path / "long.gif")
 
 

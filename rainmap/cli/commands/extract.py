@@ -29,6 +29,11 @@ from rainmap.core.text import counted
 @click.option(
     "--name-field", metavar="FIELD", help="The field that names features.  [default: the likeliest]"
 )
+@click.option(
+    "--keep-columns/--no-keep-columns",
+    default=True,
+    help="Copy the other columns or fields of --at into each row.  [default: keep]",
+)
 @options.period
 @options.overwrite
 def extract(**arguments: Any) -> None:

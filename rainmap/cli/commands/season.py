@@ -8,16 +8,18 @@ from rainmap import api
 from rainmap.cli import options
 from rainmap.cli.options import gauge_form
 from rainmap.cli.output import exit_if_unreadable
-from rainmap.products.season.rule import RULES, Rule, flag
+from rainmap.products.season.rule import RULES, Rule
 
 
 def _option(setting: Field[Any]) -> options.Decorator:
     kind, help = setting.metadata["kind"], setting.metadata["help"]
     usual, other = (getattr(rule, setting.name) for rule in RULES.values())
-    if usual is not None:
-        help += f"  [default: {usual}{f'; sivakumar: {other}' * (other != usual)}]"
+    if other != usual:
+        help += f"  [default: {usual}; sivakumar: {other}]"
+    elif usual is not None:
+        help += f"  [default: {usual}]"
     metavar = f"[{'|'.join(kind)}]" if isinstance(kind, tuple) else kind
-    return click.option(flag(setting.name), metavar=metavar, help=help)
+    return click.option("--" + setting.name.replace("_", "-"), metavar=metavar, help=help)
 
 
 @click.command()

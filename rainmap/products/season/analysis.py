@@ -1,49 +1,241 @@
 """One pass through the days, giving each span's values as soon as it ends."""
 
 import datetime as dt
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from rainmap.core.progress import progress_bar
-from rainmap.core.windows import DAY, calendar_spans
+from rainmap.core.errors import UsageError
+from rainmap.core.grid import positions
+from rainmap.core.rain import is_rain
+from rainmap.core.text import joined, option
+from rainmap.core.windows import DAY, Windows, calendar_spans
+from rainmap.maps.aggregate import Days, Observed, Totals
 from rainmap.maps.bands import Band
-from rainmap.products.season import withholding
 from rainmap.products.season.bands import bands_of
-from rainmap.products.season.dates import SeasonDates, days_needed
-from rainmap.products.season.rule import Rule, Timeline
-from rainmap.products.season.source import Source
-from rainmap.products.season.tally import DrySpells, Totals, Values
+from rainmap.products.season.dates import EVENTS, SeasonDates, Values, days_needed
+from rainmap.products.season.rule import MONTHS, RULES, SEARCH_DATES, Rule, Timeline
+from rainmap.rain.tables.table import tidy
+
+_UNVALIDATED = "UNVALIDATED"
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DailyRain:
+    """Days at some cells, which are the pixels of a map or a few stations."""
+
+    title: str  # as in "Rain season of ..."
+    origin: str  # where the values come from, as the subject of a sentence
+    starts: pd.DatetimeIndex  # of every day from the first to the last, but for a long gap
+    whole_days: slice  # of `starts`: without a first or last day that the record only touches
+    read: Callable[[], Iterator[Observed]]
+    lat: np.ndarray  # of each cell, NaN if unknown
+    has_amounts: bool = True
+    unvalidated_months: frozenset[int] = frozenset()  # in which no gauge bore out the amounts
+    simulated: bool = False
+    facts: dict[str, str] = field(default_factory=dict)  # for the page
+
+
+def from_maps(days: Days, rain_day_mm: float | None = None) -> DailyRain:
+    """Rain days come from the masks, unless a depth is given for them."""
+    maps, run, starts, covered = days.maps, days.maps.run, days.starts, days.covered
+    model = tidy(run.model.name)
+    if rain_day_mm and not days.has_amounts:
+        raise UsageError(f"{model} gives no amounts. Leave out {option('rain_day_mm')}.")
+
+    def read() -> Iterator[Observed]:
+        for some in days.map(partial(_by_day, rain_day_mm), "Reading days"):
+            yield from (some[number] for number in range(len(some)))
+
+    checked = run.provenance.gauge_amount_months
+    rainy = f"{rain_day_mm:g}" if rain_day_mm else f"a window of {run.model.rain_threshold_mm:g}"
+    facts = {
+        "Maps": tidy(Path(maps.label).resolve().name),
+        "Model": model,
+        "Rain day": f"A day with {rainy} mm or more.",
+    }
+    if days.has_amounts:
+        facts["Amounts checked on gauges"] = ", ".join(MONTHS[m - 1] for m in checked) or "Never"
+    return DailyRain(
+        title=tidy(run.region.name),
+        origin=f"the model {model}",
+        starts=starts,
+        whole_days=slice(
+            int(starts[0] < covered.start),
+            len(starts) - int(starts[-1] + DAY > covered.end),
+        ),
+        read=read,
+        lat=positions(maps.grid)[1].ravel(),
+        has_amounts=days.has_amounts,
+        unvalidated_months=frozenset(range(1, 13)) - set(checked),
+        simulated=run.simulated,
+        facts=facts,
+    )
+
+
+def _by_day(rain_day_mm: float | None, windows: Windows, seen: Observed) -> Observed:
+    days = seen.added_up(len(windows) * windows.length // DAY)
+    if rain_day_mm and days.mm is not None:
+        return replace(days, rainy=is_rain(days.mm, rain_day_mm) == 1)
+    return days
+
+
+@dataclass(frozen=True, eq=False)
+class Withholding:
+    events: dict[int, set[str]]  # for each season's year, those that are withheld everywhere
+    cells: np.ndarray  # where both are withheld in every season
+    reasons: list[str]
+    caveat: str | None  # if dates are given from amounts that no gauge bore out
+
+
+def _withholding(
+    source: DailyRain, rule: Rule, seasons: list[Timeline], *, allow_unvalidated: bool
+) -> Withholding:
+    nowhere = np.zeros(len(source.lat), bool)
+    if not source.has_amounts:
+        reason = (
+            f"Onset and cessation are withheld: they need amounts, and {source.origin} gives none."
+        )
+        return Withholding(
+            {s.year: set(EVENTS) for s in seasons}, nowhere, [reason] if seasons else [], None
+        )
+
+    today = source.starts[-1].date()
+    events: dict[int, set[str]] = {season.year: set() for season in seasons}
+    unchecked: dict[str, dict[int, None]] = {}
+    for season in seasons:
+        for event in EVENTS:
+            months = [
+                m for m in _months(event, season, rule, today) if m in source.unvalidated_months
+            ]
+            if months:
+                events[season.year].add(event)
+                unchecked.setdefault(event, {}).update(dict.fromkeys(months))
+    causes = {
+        event: f"the amounts of {source.origin} were not fitted or checked on gauges in "
+        f"{joined((MONTHS[month - 1] for month in months), 'or')}"
+        for event, months in unchecked.items()
+    }
+    reasons, caveat = [], None
+    if allow_unvalidated and causes:
+        events = {year: set() for year in events}
+        caveat = f"{_UNVALIDATED} dates, not for planting advice. " + " ".join(
+            f"For {event}, {cause}." for event, cause in causes.items()
+        )
+    elif causes:
+        reasons = [f"{event.capitalize()} is withheld: {cause}." for event, cause in causes.items()]
+        allow = option("allow_unvalidated", True)
+        reasons[-1] += f" Train the model on gauges from those months, or add {allow}."
+
+    southern = source.lat < 0 if seasons and _has_preset_dates(rule) else nowhere
+    if southern.any():
+        settings = joined(map(option, (*SEARCH_DATES, "store_empty")))
+        reasons.append(
+            "Onset and cessation are withheld south of the equator: the rule's dates are those of "
+            f"West Africa. Set {settings} for the local season."
+        )
+    return Withholding(events, southern, reasons, caveat)
+
+
+def _months(event: str, season: Timeline, rule: Rule, today: dt.date) -> list[int]:
+    """The months whose amounts decide a date. Those still to come decide nothing yet."""
+    if event == "onset":
+        first, last = season.onset_start, season.onset_end
+    else:
+        first, last = season.cessation_start, season.cessation_end
+        if rule.cessation == "store":  # it still holds the rain of the days before the search
+            draining = dt.timedelta(min(math.ceil(rule.store_mm / rule.store_loss_mm), 366))
+            first = max(first - draining, season.store_empty)
+    return list(pd.date_range(first, max(first, min(last, today))).month.unique())
+
+
+def _has_preset_dates(rule: Rule) -> bool:
+    return any(
+        all(getattr(rule, date) == getattr(preset, date) for date in SEARCH_DATES)
+        for preset in RULES.values()
+    )
+
+
+class _DrySpells:
+    """Runs of days known to be dry and, as their upper limit, of days not known to be rainy."""
+
+    def __init__(self, cells: int, first: int) -> None:
+        self._next = first  # the number of the day to come
+        self._run, self._longest, self._run_at_most, self._longest_at_most = np.zeros(
+            (4, cells), np.int32
+        )
+        self._any_rain, self._any_dry = np.zeros((2, cells), bool)
+
+    def miss_days_before(self, number: int) -> None:
+        if number > self._next:
+            self._run[:] = 0
+            self._run_at_most += number - self._next
+            np.maximum(self._longest_at_most, self._run_at_most, out=self._longest_at_most)
+            self._next = number
+
+    def add(self, number: int, day: Observed, *, is_over: bool) -> None:
+        """Rain in a day that is not over ends a spell, but its dry hours do not lengthen one."""
+        self.miss_days_before(number)
+        self._next += 1
+        self._any_rain |= day.rained
+        if not is_over:
+            self._run *= ~day.rained
+            self._run_at_most *= ~day.rained
+            return
+        dry = day.dry
+        self._run = (self._run + 1) * dry
+        self._run_at_most = (self._run_at_most + 1) * ~day.rained
+        np.maximum(self._longest, self._run, out=self._longest)
+        np.maximum(self._longest_at_most, self._run_at_most, out=self._longest_at_most)
+        self._any_dry |= dry
+
+    def longest(self) -> Values:
+        decided = self._any_rain | self._any_dry
+        return {
+            "longest_dry_spell": np.where(decided, self._longest, np.nan),
+            "longest_dry_spell_at_most": np.where(decided, self._longest_at_most, np.nan),
+        }
+
+    def current(self) -> Values:
+        """Unknown if the last day is missing. With no rain on record, there is no upper limit."""
+        just_rained = self._any_rain & (self._run_at_most == 0)
+        return {
+            "current_dry_spell": np.where((self._run > 0) | just_rained, self._run, np.nan),
+            "current_dry_spell_at_most": np.where(self._any_rain, self._run_at_most, np.nan),
+        }
+
+
+class SpanValues(NamedTuple):
     scale: str
     span: int  # its place in `Analysis.spans[scale]`
     values: Values  # some or all of the scale's bands, and perhaps others
 
 
-@dataclass(eq=False)
-class _Count:
-    """A span that is being counted."""
+class _Span(NamedTuple):
+    """Days are numbered from the record's first, and a span may start before that."""
 
+    first: int
+    end: int
     scale: str
-    span: int
-    last_day: int
-    totals: Totals
-    spells: DrySpells | None
+    number: int
+    for_dates: bool = False  # it holds the days that a season's dates need, not its totals
 
 
 class Analysis:
     """Knows before any day is read what it will give, and what it will withhold."""
 
-    def __init__(self, source: Source, rule: Rule, *, allow_unvalidated: bool) -> None:
+    def __init__(self, source: DailyRain, rule: Rule, *, allow_unvalidated: bool) -> None:
         self.source, self.rule = source, rule
         starts = source.starts
-        self.seasons = _seasons(rule, starts[0].date(), starts[-1].date())
-        self.withholding = withholding.decide(
+        self.seasons = _seasons(rule, starts)
+        self.withholding = _withholding(
             source, rule, self.seasons, allow_unvalidated=allow_unvalidated
         )
         hour = starts[0] - starts[0].floor(DAY)
@@ -66,74 +258,77 @@ class Analysis:
         """What goes before every title."""
         marks = {
             "SIMULATED": self.source.simulated,
-            withholding.UNVALIDATED: self.withholding.caveat,
+            _UNVALIDATED: self.withholding.caveat,
         }
         return "".join(f"{word}: " for word, applies in marks.items() if applies)
 
     def bands(self, scale: str) -> list[Band]:
         return bands_of(scale, has_amounts=self.source.has_amounts, mark=self.mark)
 
-    def results(self, scratch: Path | None = None) -> Iterator[Result]:
-        source = self.source
-        to_count, to_date = self._counts_by_first_day(), self._seasons_by_first_day()
-        counts: list[_Count] = []
-        dating: dict[int, tuple[int, SeasonDates]] = {}
-        current = DrySpells(len(source.lat))
-        with progress_bar("Reading days", len(source.starts)) as advance:
-            for number, day in enumerate(source.read()):
-                counts += [self._begin(*span) for span in to_count.get(number, ())]
-                for index, last_day in to_date.get(number, ()):
-                    today = source.starts[number].date()
-                    dates = SeasonDates(self.seasons[index], self.rule, today, scratch)
-                    dating[index] = last_day, dates
+    def results(self, scratch: Path | None = None) -> Iterator[SpanValues]:
+        source, cells = self.source, len(self.source.lat)
+        numbers = (source.starts - source.starts[0]).days.tolist()
+        waiting = deque(self._spans_in_order())
+        totals: dict[_Span, Totals] = {}
+        spells: dict[_Span, _DrySpells] = {}
+        dates: dict[_Span, SeasonDates] = {}
+        current = _DrySpells(cells, 0)
 
-                is_over = number < source.whole_days.stop
-                for count in counts:
-                    count.totals.add(day)
-                for spells in filter(None, [current, *(count.spells for count in counts)]):
-                    spells.add(day) if is_over else spells.add_unfinished(day)
-                for _, dates in dating.values() if is_over else ():
-                    dates.add(day)
+        def finish(ended_by: float) -> Iterator[SpanValues]:
+            for span in [span for span in totals if span.end <= ended_by]:
+                values = totals.pop(span).values()
+                if span in spells:
+                    spells[span].miss_days_before(min(span.end, numbers[-1] + 1))
+                    values |= spells.pop(span).longest()
+                yield SpanValues(span.scale, span.number, values)
+            for span in [span for span in dates if span.end <= ended_by]:
+                yield SpanValues(span.scale, span.number, self._dates(span.number, dates.pop(span)))
 
-                for count in [count for count in counts if count.last_day == number]:
-                    counts.remove(count)
-                    longest = count.spells.longest() if count.spells else {}
-                    yield Result(count.scale, count.span, count.totals.values() | longest)
-                for index in [index for index in dating if dating[index][0] == number]:
-                    yield Result("seasonal", index, dating.pop(index)[1].values(self.withholding))
-                advance(1)
-        yield Result("overall", 0, current.current())
+        for index, (number, day) in enumerate(zip(numbers, source.read(), strict=True)):
+            while waiting and waiting[0].first <= number:
+                span = waiting.popleft()
+                if span.end <= number:
+                    continue
+                if span.for_dates:
+                    dates[span] = SeasonDates(self.seasons[span.number], self.rule, scratch)
+                    continue
+                totals[span] = Totals(cells, span.end - span.first)
+                if span.scale in ("seasonal", "overall"):
+                    spells[span] = _DrySpells(cells, span.first)
+            yield from finish(number)
+            is_over = index < source.whole_days.stop
+            for total in totals.values():
+                total.add(day)
+            for spell in (current, *spells.values()):
+                spell.add(number, day, is_over=is_over)
+            for season in dates.values() if is_over else ():
+                season.add(source.starts[index].date(), day)
+        yield from finish(math.inf)
+        yield SpanValues("overall", 0, current.current())
 
-    def _begin(self, scale: str, span: int, first: int, length: int) -> _Count:
-        cells, last_day = len(self.source.lat), min(first + length, len(self.source.starts)) - 1
-        spells = DrySpells(cells, max(-first, 0)) if scale in ("seasonal", "overall") else None
-        return _Count(scale, span, last_day, Totals(cells, length), spells)
-
-    def _counts_by_first_day(self) -> dict[int, list[tuple[str, int, int, int]]]:
-        """Days are numbered from the record's first. A span may start before that."""
-        starting: dict[int, list[tuple[str, int, int, int]]] = {}
+    def _spans_in_order(self) -> list[_Span]:
+        zero, found = self.source.starts[0], []
         for scale, spans in self.spans.items():
-            firsts, lengths = (spans.left - self.source.starts[0]).days, spans.length.days
-            for span, (first, length) in enumerate(zip(firsts, lengths, strict=True)):
-                if first + length > 0:
-                    starting.setdefault(max(first, 0), []).append((scale, span, first, length))
-        return starting
-
-    def _seasons_by_first_day(self) -> dict[int, list[tuple[int, int]]]:
-        day_zero, final = self.source.starts[0].date(), len(self.source.starts) - 1
-        starting: dict[int, list[tuple[int, int]]] = {}
+            edges = zip((spans.left - zero).days, (spans.right - zero).days, strict=True)
+            found += [_Span(first, end, scale, index) for index, (first, end) in enumerate(edges)]
         for index, season in enumerate(self.seasons):
-            first, last = ((date - day_zero).days for date in days_needed(season, self.rule))
-            if first <= final and last >= 0:
-                starting.setdefault(max(first, 0), []).append((index, min(last, final)))
-        return starting
+            first, last = ((date - zero.date()).days for date in days_needed(season, self.rule))
+            found.append(_Span(first, last + 1, "seasonal", index, for_dates=True))
+        return sorted(found)
+
+    def _dates(self, index: int, dates: SeasonDates) -> Values:
+        starts, events = self.source.starts, self.withholding.events[self.seasons[index].year]
+        today = starts[-1] + DAY if self.source.whole_days.stop == len(starts) else starts[-1]
+        withheld = (self.withholding.cells | (event in events) for event in EVENTS)
+        return dates.values(today.date(), *withheld)
 
 
-def _seasons(rule: Rule, first: dt.date, last: dt.date) -> list[Timeline]:
-    """Those that the record reaches."""
-    return [
-        season
-        for season in map(rule.timeline, range(first.year - 2, last.year + 2))
-        if min(season.season_start, season.onset_start) <= last
-        and max(season.season_end, season.cessation_end) >= first
-    ]
+def _seasons(rule: Rule, starts: pd.DatetimeIndex) -> list[Timeline]:
+    """Those that hold one of the days."""
+    days, found = starts.floor("D"), []
+    for season in map(rule.timeline, range(days[0].year - 2, days[-1].year + 2)):
+        first = pd.Timestamp(min(season.season_start, season.onset_start))
+        last = pd.Timestamp(max(season.season_end, season.cessation_end))
+        if days.searchsorted(first) < days.searchsorted(last, "right"):
+            found.append(season)
+    return found

@@ -1,16 +1,33 @@
-"""Every value that `season` gives, and at which time scales."""
+"""Every value that `season` gives, at which time scales, and in which colours."""
 
+import datetime as dt
 from dataclasses import replace
 
-from rainmap.maps.bands import Band, Category
-from rainmap.products.season.verdict import State
+import numpy as np
+
+from rainmap.maps.aggregate import TOTAL_BANDS
+from rainmap.maps.bands import (
+    NONE_SEEN_COLOUR,
+    PLAIN_COLOURS,
+    TRACE_MM,
+    Band,
+    Category,
+    Ramp,
+    Stop,
+    rain_ramp,
+    ramp_of,
+    round_steps,
+    value_range,
+)
+from rainmap.products.season.dates import State
 
 SCALES = ("daily", "dekadal", "monthly", "seasonal", "overall")
 
+DRYNESS_COLOURS = ("#01665e", "#5ab4ac", "#b5cf8c", "#dfb15d", "#bf6b2d", "#7a3b0a")
 _STATE_COLOURS = {
     State.FOUND: "#1b9e77",
     State.PROVISIONAL: "#a6dba0",
-    State.NOT_YET: "#f7f3e8",
+    State.NOT_YET: "#fee08b",
     State.NONE: "#e08214",
     State.TOO_MUCH_MISSING: "#b2478f",
     State.WITHHELD: "#3b4552",
@@ -38,21 +55,8 @@ def _days(name: str, description: str) -> Band:
     return Band(name, description, "day")
 
 
-_AMOUNTS = (
-    Band(
-        "rain_mm",
-        "Rain total, where nothing is missing",
-        "mm",
-        standard_name="lwe_thickness_of_precipitation_amount",
-        cell_methods="time: sum",
-    ),
-    Band("observed_mm", "Rain that was seen: at least this much fell", "mm"),
-)
-_COUNTS = (
-    _days("rain_days", "Days on which rain was seen"),
-    _days("dry_days", "Days known to be dry"),
-    Band("valid_fraction", "Share of the time that has a value"),
-)
+_AMOUNTS = tuple(TOTAL_BANDS[name] for name in ("rain_mm", "observed_mm"))
+_COUNTS = tuple(TOTAL_BANDS[name] for name in ("rain_days", "dry_days", "valid_fraction"))
 _LONGEST = (
     _days("longest_dry_spell", "Longest run of days known to be dry"),
     _days("longest_dry_spell_at_most", "Longest dry spell, if every gap was dry"),
@@ -90,10 +94,36 @@ _BY_RULE = (
 
 def bands_of(scale: str, *, has_amounts: bool, mark: str = "") -> list[Band]:
     """`mark` goes before each description, which is what a GIS shows."""
-    totals = (*_AMOUNTS * has_amounts, *_COUNTS)
+    totals = (*_AMOUNTS, *_COUNTS) if has_amounts else _COUNTS
     bands = {
         "daily": [band for band in totals if band.name not in ("observed_mm", "dry_days")],
         "seasonal": [*_BY_RULE, *totals, *_LONGEST],
         "overall": [*totals, *_LONGEST, *_CURRENT],
     }.get(scale, totals)
     return [replace(band, description=f"{mark}{band.description}") for band in bands]
+
+
+def day_in_words(year: int, day_of_year: float, *, with_year: bool = False) -> str:
+    date = dt.date(year, 1, 1) + dt.timedelta(round(day_of_year) - 1)
+    return f"{date.day} {date:%b %Y}" if with_year else f"{date.day} {date:%b}"
+
+
+def ramp_for(band: Band, values: np.ndarray, valid: np.ndarray | float, year: int = 0) -> Ramp:
+    """Colours that span one map. `valid` is the share of its time that each cell was seen."""
+    low, high = value_range(values)
+    if band.name in DATE_NAMES:
+        days = np.unique(np.linspace(low, max(high, low + 1), len(PLAIN_COLOURS)).round()).tolist()
+        return ramp_of(days, PLAIN_COLOURS, lambda day: day_in_words(year, day, with_year=True))
+    if band.name.endswith("fraction"):
+        return ramp_of(round_steps(0, 1), PLAIN_COLOURS, "{:.0%}".format)
+    if band.name == "season_length":
+        return ramp_of(round_steps(low, high, least=1), PLAIN_COLOURS, band.in_units)
+    steps = round_steps(0, high, least=1)
+    if band.name not in ("rain_mm", "observed_mm", "rain_days"):
+        return ramp_of(steps, DRYNESS_COLOURS, band.in_units)
+    dry, *wet = rain_ramp(
+        sorted({TRACE_MM if band.units == "mm" else 1, *steps[1:]}), band.in_units
+    )
+    if ((values == 0) & (valid < 1)).any():
+        dry = Stop(0, "none seen", NONE_SEEN_COLOUR)
+    return dry, *wet

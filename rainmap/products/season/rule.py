@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 from rainmap.core.errors import UsageError
+from rainmap.core.text import joined, option
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
     *("August", "September", "October", "November", "December"),
 )
+SEARCH_DATES = ("onset_start", "onset_end", "cessation_start", "cessation_end")
 _LEAP_YEAR = 2000
 _MOST_DAYS = 120
 
@@ -172,10 +174,6 @@ _ONLY_FOR = {
 }
 
 
-def flag(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
-
-
 def choose_rule(name: str, changes: Mapping[str, Any]) -> Rule:
     """A named rule with some settings changed. A value of None changes nothing."""
     if name.lower() not in RULES:
@@ -189,13 +187,15 @@ def choose_rule(name: str, changes: Mapping[str, Any]) -> Rule:
             if value is not None:
                 parsed[setting] = _parse(value, kinds[setting])
         except (ValueError, TypeError) as error:
-            raise UsageError(f"Cannot use {value!r} for {flag(setting)}: {error}.") from None
+            raise UsageError(f"Cannot use {value!r} for {option(setting)}: {error}.") from None
     preset = RULES[name.lower()]
     rule = replace(preset, **parsed)
     for method, settings in _ONLY_FOR.items():
         idle = [s for s in settings if getattr(rule, s) != getattr(preset, s)]
         if idle and rule.cessation != method:
-            raise UsageError(f"{flag(idle[0])} would have no effect. Add --cessation {method}.")
+            raise UsageError(
+                f"{option(idle[0])} would have no effect. Add {option('cessation', method)}."
+            )
     _check_amounts(rule)
     _check_dates(rule)
     return rule
@@ -222,10 +222,14 @@ def _check_amounts(rule: Rule) -> None:
     if rule.onset_mm < rule.onset_days * rule.rain_day_mm:
         raise UsageError(
             f"{rule.onset_days} dry days, each under {rule.rain_day_mm:g} mm, could add up to a "
-            f"wet spell of {rule.onset_mm:g} mm. Raise --onset-mm or lower --rain-day-mm."
+            f"wet spell of {rule.onset_mm:g} mm. Raise {option('onset_mm')} or lower "
+            f"{option('rain_day_mm')}."
         )
     if rule.check_days < rule.onset_days:
-        raise UsageError(f"--check-days must be at least --onset-days, which is {rule.onset_days}.")
+        raise UsageError(
+            f"{option('check_days')} must be at least {option('onset_days')}, "
+            f"which is {rule.onset_days}."
+        )
 
 
 def _check_dates(rule: Rule) -> None:
@@ -236,16 +240,16 @@ def _check_dates(rule: Rule) -> None:
         raise UsageError(
             f"Onset from {rule.onset_start} to {rule.onset_end}, then cessation from "
             f"{rule.cessation_start} to {rule.cessation_end}, is not one season within a year. Set "
-            "--onset-start, --onset-end, --cessation-start and --cessation-end in that order."
+            f"{joined(map(option, SEARCH_DATES))} in that order."
         )
     if rule.cessation == "store" and dates.store_empty > dates.onset_start:
         raise UsageError(
             f"The soil store would start empty on {rule.store_empty}, in mid-season. Set "
-            f"--store-empty to a date in the dry months up to {rule.onset_start}."
+            f"{option('store_empty')} to a date in the dry months up to {rule.onset_start}."
         )
     if dates.season_end < dates.onset_start:
         raise UsageError(
             f"Totals from {rule.season_start or rule.onset_start} to "
             f"{rule.season_end or rule.cessation_end} would miss the season, which starts on "
-            f"{rule.onset_start}. Change --season-start or --season-end."
+            f"{rule.onset_start}. Change {option('season_start')} or {option('season_end')}."
         )

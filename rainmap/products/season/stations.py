@@ -1,4 +1,4 @@
-"""Station series as a `Source`: gauges, NASA POWER, or a daily table from `extract`."""
+"""Station series as daily rain: gauges, NASA POWER, or a daily table from `extract`."""
 
 import logging
 from collections.abc import Iterator
@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from rainmap.core.errors import RainmapError, UnreadableFileError, UsageError
 from rainmap.core.files import find_files
 from rainmap.core.rain import is_rain
-from rainmap.core.text import counted, listed
+from rainmap.core.text import counted, listed, option
 from rainmap.core.windows import (
     DAY,
     HOUR,
@@ -21,16 +22,18 @@ from rainmap.core.windows import (
     days_touching,
     split_windows,
 )
-from rainmap.products.season.source import Day, Source
+from rainmap.maps.aggregate import Observed
+from rainmap.products.extract import COLUMNS
+from rainmap.products.season.analysis import DailyRain
 from rainmap.rain.daily import DailySeries, read_daily
 from rainmap.rain.gauges.form import GaugeForm
 from rainmap.rain.gauges.reader import read_gauges
-from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gauges.record import Gauges, station_key
 from rainmap.rain.gauges.stations import STATION_COLUMNS
 from rainmap.rain.gauges.values import RAIN_WORDS
 from rainmap.rain.tables.dates import TIME_WORDS, AmbiguousDatesError, find_times, parse_times
 from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike, read_tables
-from rainmap.rain.tables.table import Table, words
+from rainmap.rain.tables.table import Table, tidy, words
 
 logger = logging.getLogger(__name__)
 
@@ -40,47 +43,42 @@ _HEADER_BYTES = 8000  # POWER's header block has a line for each of up to 20 var
 
 
 @dataclass(frozen=True, eq=False)
-class Stations:
-    source: Source
+class StationRain:
+    source: DailyRain
     names: np.ndarray
     day_starts: pd.TimedeltaIndex  # after midnight UTC, at each station
     unreadable: list[str]
 
 
 def read_stations(
-    series: TableLike, form: GaugeForm, period: Period, day_start: int | None, rain_day_mm: float
-) -> Stations:
+    series: TableLike | xr.Dataset,
+    form: GaugeForm,
+    period: Period,
+    day_start: int | None,
+    rain_day_mm: float,
+) -> StationRain:
     """A day that is already a total keeps its hours. Finer readings are added up."""
-    label = "the DataFrame" if isinstance(series, pd.DataFrame) else Path(series).name
-    table = _daily_table(series, form)
-    if table is not None and all(map(table.find, _PLAIN_FORM)):
-        if form.stamp is None:
-            logger.info(
-                "%s: each `time` ends its day. If it starts it, add --gauge-stamp start.", label
-            )
-        table, form = None, replace(form, reading_hour=0, dated=form.stamp or "end")
-    if table is not None:
-        rain = _from_days(series, table, form)
-    elif files := _power_files(series):
-        rain = _from_power(files, form)
+    if isinstance(series, xr.Dataset):
+        label, rain = "the Dataset", _from_gauges(series, form, day_start or 0)
     else:
-        rain = _from_gauges(series, form, day_start or 0)
+        label = "the DataFrame" if isinstance(series, pd.DataFrame) else tidy(Path(series).name)
+        rain = _from_tables(series, label, form, day_start or 0)
     if day_start is not None and (other := rain.day_starts != day_start * HOUR).any():
         raise UsageError(
             f"{label} has daily totals for {listed(rain.names[other])}, which cannot be cut into "
-            f"days that start at hour {day_start}. Leave out --day-start."
+            f"days that start at hour {day_start}. Leave out {option('day_start')}."
         )
     wanted = period.holds(rain.dates + rain.day_starts[0])
     if not (held := np.flatnonzero(wanted & (rain.valid == 1).any(axis=1))).size:
-        within = f" in the period {period}" * (period != Period())
+        within = "" if period == Period() else f" in the period {period}"
         raise RainmapError(f"{label} has no complete day{within}. Give a record that has some.")
     kept = slice(held[0], held[-1] + 1)  # POWER ends with days that are not yet computed
     valid, mm = rain.valid[kept].astype(np.float32), np.nan_to_num(rain.mm[kept])
 
-    def read() -> Iterator[Day]:
-        return map(Day, valid, is_rain(mm, rain_day_mm) == 1, mm)
+    def read() -> Iterator[Observed]:
+        return map(Observed, valid, is_rain(mm, rain_day_mm) == 1, mm)
 
-    source = Source(
+    source = DailyRain(
         title=rain.names[0] if len(rain.names) == 1 else counted(len(rain.names), "station"),
         origin=f"the maps behind {label}" if rain.unvalidated_months else label,
         starts=rain.dates[kept],
@@ -91,11 +89,11 @@ def read_stations(
         simulated=rain.simulated,
         facts={"Series": label, "Rain day": f"A day with {rain_day_mm:g} mm or more."},
     )
-    return Stations(source, rain.names, rain.day_starts, list(rain.unreadable))
+    return StationRain(source, rain.names, rain.day_starts, list(rain.unreadable))
 
 
 @dataclass(frozen=True, eq=False)
-class _DailyRain:
+class _SideBySide:
     dates: pd.DatetimeIndex
     names: np.ndarray
     lat: np.ndarray
@@ -105,6 +103,20 @@ class _DailyRain:
     simulated: bool
     unvalidated_months: frozenset[int] = frozenset()
     unreadable: tuple[str, ...] = ()
+
+
+def _from_tables(series: TableLike, label: str, form: GaugeForm, day_start: int) -> _SideBySide:
+    table = _daily_table(series, form)
+    if table is not None and all(map(table.find, _PLAIN_FORM)) and not table.find("valid_fraction"):
+        if form.stamp is None:
+            other = option("gauge_form.stamp", "start")
+            logger.info("%s: each `time` ends its day. If it starts it, add %s.", label, other)
+        table, form = None, replace(form, reading_hour=0, dated=form.stamp or "end")
+    if table is not None:
+        return _from_days(series, table, form)
+    if files := _power_files(series):
+        return _from_power(files, form)
+    return _from_gauges(series, form, day_start)
 
 
 def _daily_table(series: TableLike, form: GaugeForm) -> Table | None:
@@ -146,8 +158,8 @@ def _refuse_extracts(folder: Path) -> None:
                     )
 
 
-def _from_days(series: TableLike, table: Table, form: GaugeForm) -> _DailyRain:
-    sites = read_daily(series, form)
+def _from_days(series: TableLike, table: Table, form: GaugeForm) -> _SideBySide:
+    sites = read_daily(_told_apart(table) if table.find("amounts_validated") else series, form)
     day_start, unvalidated = pd.Timedelta(0), frozenset[int]()
     if column := table.find("start"):
         starts = pd.DatetimeIndex(parse_times(table, column, form.date_order).stamps)
@@ -155,6 +167,18 @@ def _from_days(series: TableLike, table: Table, form: GaugeForm) -> _DailyRain:
         if any(site.from_maps for site in sites):
             unvalidated = frozenset(starts.month[~_says_validated(table)])
     return replace(_side_by_side(sites, day_start), unvalidated_months=unvalidated)
+
+
+def _told_apart(table: Table) -> pd.DataFrame:
+    """A table from `extract`, without the user's columns. A shared name gains a number."""
+    ours = [column for column, its_key in table.keys.items() if its_key in COLUMNS]
+    rows = table.cells[ours].astype(object).set_axis([table.keys[c] for c in ours], axis=1)
+    if {"name", "start"} <= set(rows):
+        keys = rows["name"].map(station_key)
+        shared = keys.isin(keys[pd.concat([keys, rows["start"]], axis=1).duplicated()])
+        numbers = rows.groupby("start").cumcount() + 1
+        rows.loc[shared, "name"] += " #" + numbers[shared].astype(str)
+    return rows
 
 
 def _power_files(series: TableLike) -> list[str]:
@@ -170,7 +194,7 @@ def _first_bytes(name: str) -> bytes:
         return file.read(_HEADER_BYTES)
 
 
-def _from_power(files: list[str], form: GaugeForm) -> _DailyRain:
+def _from_power(files: list[str], form: GaugeForm) -> _SideBySide:
     sites: dict[str, DailySeries] = {}
     unreadable = []
     for name in files:
@@ -190,9 +214,9 @@ def _from_power(files: list[str], form: GaugeForm) -> _DailyRain:
     return replace(_side_by_side([*sites.values()], pd.Timedelta(0)), unreadable=tuple(unreadable))
 
 
-def _side_by_side(sites: list[DailySeries], day_start: pd.Timedelta) -> _DailyRain:
+def _side_by_side(sites: list[DailySeries], day_start: pd.Timedelta) -> _SideBySide:
     mm = pd.concat([site.rain for site in sites], axis=1, sort=True).asfreq("D")
-    return _DailyRain(
+    return _SideBySide(
         pd.DatetimeIndex(mm.index),
         np.array([site.name for site in sites], object),
         np.array([site.lat for site in sites], float),
@@ -209,7 +233,7 @@ def _says_validated(table: Table) -> np.ndarray:
     return table.test(column, lambda text: text.lower() in ("true", "vrai", "yes", "1"))
 
 
-def _from_gauges(series: TableLike, form: GaugeForm, day_start: int) -> _DailyRain:
+def _from_gauges(series: TableLike | xr.Dataset, form: GaugeForm, day_start: int) -> _SideBySide:
     check_day_start(day_start, HOUR)
     gauges = read_gauges(series, form=form)
     dates = days_touching(gauges.period.padded(DAY)).starts
@@ -218,7 +242,7 @@ def _from_gauges(series: TableLike, form: GaugeForm, day_start: int) -> _DailyRa
     mm, valid = np.zeros((2, len(dates), len(names)))
     for number, offset in enumerate(day_starts):
         mm[:, number], valid[:, number] = _seen(gauges, Windows(dates + offset, DAY), number)
-    return _DailyRain(
+    return _SideBySide(
         dates,
         names,
         gauges.stations.lat,

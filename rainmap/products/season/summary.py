@@ -1,6 +1,5 @@
-"""What was found, in words: for the terminal and for the page."""
+"""What was found, in words and real dates: for the terminal, tables and the page."""
 
-import datetime as dt
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,9 +9,8 @@ import xarray as xr
 from rainmap.core.text import counted
 from rainmap.core.windows import DAY
 from rainmap.products.season.analysis import Analysis
-from rainmap.products.season.bands import state_labels
-from rainmap.products.season.verdict import State
-from rainmap.products.season.withholding import EVENTS
+from rainmap.products.season.bands import DATE_NAMES, day_in_words, state_labels
+from rainmap.products.season.dates import EVENTS, State
 
 _MOST_SEASONS = 12
 _IN_DOUBT = (
@@ -28,11 +26,6 @@ def title(analysis: Analysis) -> str:
 def span_in_words(span: pd.Interval) -> str:
     first, last = (f"{day.day} {day:%B %Y}" for day in (span.left, span.right - DAY))
     return first if first == last else f"{first} to {last}"
-
-
-def day_in_words(year: int, day_of_year: float) -> str:
-    date = dt.date(year, 1, 1) + dt.timedelta(round(day_of_year) - 1)
-    return f"{date.day} {date:%b}"
 
 
 def coverage(valid: np.ndarray) -> float:
@@ -58,7 +51,9 @@ def warnings(analysis: Analysis, datasets: Mapping[str, xr.Dataset]) -> list[str
             f"The record starts on {first.day} {first:%B %Y}, and the onset of {season.name} may "
             f"have come before that: its search starts on {analysis.rule.onset_start}."
         )
-    return notes + [_IN_DOUBT] * any(cells.any() for cells in in_doubt)
+    if any(cells.any() for cells in in_doubt):
+        notes.append(_IN_DOUBT)
+    return notes
 
 
 def season_table(analysis: Analysis, seasonal: xr.Dataset) -> pd.DataFrame:
@@ -100,7 +95,8 @@ def _current_dry_spell(overall: xr.Dataset) -> list[str]:
         return []
     days = "day" if spells.max() == 1 else "days"
     is_exact = ((spells == at_most) | spells.isnull()).all()
-    return [f"Current dry spell: {_spread(spells)} {days}" + ", or more" * (not is_exact)]
+    told = f"Current dry spell: {_spread(spells)} {days}"
+    return [told if is_exact else f"{told}, or more"]
 
 
 def _spread(values: xr.DataArray) -> str:
@@ -128,7 +124,7 @@ def _event(season: xr.Dataset, event: str, year: int) -> str:
         if cells == 1:
             return date if state == State.FOUND else f"{label} ({date})"
         share = f"{count:,}" if "station" in season.dims else _percent(count / cells)
-        parts.append(f"{label} {share}" + f" (median {date})" * bool(date))
+        parts.append(f"{label} {share} (median {date})" if date else f"{label} {share}")
     return ", ".join(parts)
 
 
@@ -141,3 +137,38 @@ def _median_day(year: int, days: np.ndarray) -> str:
 def _percent(share: float) -> str:
     """Never rounded to all or nothing."""
     return "under 1%" if share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def with_dates(analysis: Analysis, seasonal: xr.Dataset) -> xr.Dataset:
+    """Turn days of the year into dates, and index by the seasons' names."""
+    seasons = analysis.seasons
+    named = seasonal.assign_coords(season=("time", [season.name for season in seasons]))
+    named = named.swap_dims(time="season")
+    day_zero = np.array([f"{season.year - 1}-12-31" for season in seasons], "M8[s]")
+    for name in DATE_NAMES:
+        days = named[name]
+        dates = xr.DataArray(day_zero, dims="season") + (days.astype(float) * 86400).astype("m8[s]")
+        named[name] = dates.drop_attrs().assign_attrs(
+            long_name=days.long_name.partition(", as day")[0]
+        )
+    return named
+
+
+def as_frame(analysis: Analysis, scale: str, dataset: xr.Dataset) -> pd.DataFrame:
+    """A row for each station and span, with dates and states in words."""
+    is_seasonal = scale == "seasonal"
+    if is_seasonal:
+        dataset = with_dates(analysis, dataset)
+    rows = dataset.to_dataframe(["station", "season" if is_seasonal else "time"]).reset_index()
+    rows["start"], rows["end"] = rows["time"] + rows["day_start"], rows["end"] + rows["day_start"]
+    for band in analysis.bands(scale):
+        if band.name in DATE_NAMES:
+            rows[band.name] = rows[band.name].dt.strftime("%Y-%m-%d")
+        elif band.units == "day" or band.name == "false_starts":
+            rows[band.name] = rows[band.name].astype("Int64")
+        else:
+            rows[band.name] = rows[band.name].round(4)
+    for event in EVENTS if is_seasonal else ():
+        rows[f"{event}_state"] = rows[f"{event}_state"].map(state_labels(event))
+    labels = ["station", "season"] if is_seasonal else ["station"]
+    return rows[[*labels, "start", "end", *dataset.data_vars]]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from rainmap import api
-from rainmap.products.season.verdict import State
+from rainmap.products.season.dates import State
 from tests.support import season_loop as loop
 
 NAN = np.nan

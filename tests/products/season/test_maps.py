@@ -14,7 +14,7 @@ from rio_cogeo.cogeo import cog_validate
 from rainmap import api
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.products.season import dates
-from rainmap.products.season.verdict import State
+from rainmap.products.season.dates import State
 from tests.support import season_loop as loop
 from tests.support.map_folders import in_windows, write_maps
 
@@ -161,7 +161,7 @@ def test_dates_in_doubt_are_told_and_drawn_as_bounds(tmp_path, monkeypatch):
         drawn[title] = values
         return axes.imshow(values)
 
-    monkeypatch.setattr("rainmap.products.season.map_page.draw_map", draw)
+    monkeypatch.setattr("rainmap.products.season.page.draw_map", draw)
     found = api.season(write_maps(tmp_path / "maps", mm, "2020-03-15"), tmp_path / "out", **SHORT)
     told = "found 50% (median 18 Mar), too much missing 50% (median between 16 Mar and 18 Mar)"
     assert told in found.attrs["summary"]
@@ -290,7 +290,7 @@ def test_overwriting_touches_only_earlier_results(tmp_path, monkeypatch):
     with pytest.raises(RainmapError, match="overwrite=True"):
         api.season(maps, out)
     with monkeypatch.context() as patch:
-        patch.setattr("rainmap.products.season.map_page.map_page", lambda *_: 1 / 0)
+        patch.setattr("rainmap.products.season.page.map_page", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             api.season(maps, out, overwrite=True)
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before

@@ -4,7 +4,8 @@ from dataclasses import fields
 import pytest
 
 from rainmap.core.errors import UsageError
-from rainmap.products.season.rule import RULES, MonthDay, Rule, choose_rule, flag
+from rainmap.core.text import command_line_wording
+from rainmap.products.season.rule import RULES, MonthDay, Rule, choose_rule
 
 
 @pytest.mark.parametrize("text", ["03-05", "3-5", "5 March", "5-mar", "Mar 5", " march 05 "])
@@ -24,7 +25,8 @@ def test_recorded_settings_give_the_rule_back(name):
 
 def test_every_setting_is_an_option(rainmap):
     help = rainmap("season", "--help").stdout
-    assert [flag(s.name) for s in fields(Rule) if f"  {flag(s.name)} " not in help] == []
+    flags = ["--" + setting.name.replace("_", "-") for setting in fields(Rule)]
+    assert [flag for flag in flags if f"  {flag} " not in help] == []
 
 
 @pytest.mark.parametrize(
@@ -56,5 +58,5 @@ def test_every_setting_is_an_option(rainmap):
     ],
 )
 def test_settings_that_make_no_sense_are_refused(changes, message):
-    with pytest.raises(UsageError, match=message):
+    with command_line_wording(), pytest.raises(UsageError, match=message):
         choose_rule("agrhymet", changes)

@@ -6,7 +6,7 @@ import pytest
 
 from rainmap import api
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.products.season.verdict import State
+from rainmap.products.season.dates import State
 
 DAYS = pd.date_range("2021-01-01", "2021-12-31")
 RAIN = pd.Series(

@@ -1,1 +1,0 @@
-"""Tables of rain at points and over polygons."""

@@ -1,1 +1,0 @@
-"""Finished pictures of an output folder: one map, or an animation."""
