@@ -23,13 +23,14 @@ THREADS = 4
 def probabilities(network: Network, tiles: list[np.ndarray], device: torch.device) -> np.ndarray:
     """A thread for each tile under way, as in the engine, so that transfers overlap compute."""
 
-    def compute(kelvin: torch.Tensor, _: slice) -> dict[str, torch.Tensor]:
+    def compute(kelvin: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"probability": network(kelvin, PIXEL_KM)["logit"].sigmoid()}
 
     def map_tile(tile: np.ndarray) -> np.ndarray:
         torch.set_num_threads(1)
         working_bytes = tile[0].size * network.bytes_per_value
-        return run_in_batches(compute, tile, device, working_bytes)["probability"]
+        answers = run_in_batches(compute, tile, device, working_bytes)
+        return np.stack([outputs["probability"] for outputs in answers])
 
     with ThreadPoolExecutor(THREADS) as pool:
         return np.stack(list(pool.map(map_tile, tiles)))

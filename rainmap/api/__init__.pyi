@@ -15,6 +15,7 @@ from ._models import custom_model as custom_model
 from ._models import load_model as load_model
 from ._plot import plot as plot
 from ._predict import predict as predict
+from ._predict import write_maps as write_maps
 from ._season import season as season
 from ._train import train as train
 from ._train import tune as tune

@@ -1,37 +1,39 @@
 import datetime as dt
 import logging
-import tempfile
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import xarray as xr
 
+from rainmap.api._maps import open_maps
 from rainmap.core.errors import RainmapError, UsageError, check_choice
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, output_path
 from rainmap.core.regions import RegionLike, parse_region
-from rainmap.core.text import counted, listed
-from rainmap.core.windows import Period, TimeLike, Windows, format_duration, parse_window
-from rainmap.imagery.archive import Archive
+from rainmap.core.text import option
+from rainmap.core.windows import Period, TimeLike, Windows, parse_window
 from rainmap.imagery.opening import Imagery, open_imagery
-from rainmap.imagery.prepare import check_fit, windows_with_imagery
-from rainmap.inference import outcomes
-from rainmap.inference.plan import plan
-from rainmap.inference.run import Run
-from rainmap.inference.schedulers import Scheduler, local_threads
-from rainmap.inference.target import Target
-from rainmap.inference.worker import TileMapper
-from rainmap.maps.dataset import folder_dataset
-from rainmap.maps.records import NO_IMAGERY, Format, GridKind
-from rainmap.maps.store import MapStore
-from rainmap.maps.writer import existing_store, writing
+from rainmap.inference.lazy import lazy_maps, prediction_of
+from rainmap.inference.prediction import Prediction
+from rainmap.inference.saving import save_maps
+from rainmap.maps.dataset import Maps, MapsLike, folder_dataset
+from rainmap.maps.records import Format, GridKind, RunRecord
+from rainmap.maps.recovery import Witness
+from rainmap.maps.store import FolderPaths
+from rainmap.maps.writer import FolderWriter, Outcome, SaveModel, existing_run
 from rainmap.models.devices import check_device_name, resolve_device
-from rainmap.models.model import COLD_CLOUD, DEFAULT_MODEL, Model, ModelLike, load_model
+from rainmap.models.model import (
+    COLD_CLOUD,
+    DEFAULT_MODEL,
+    Model,
+    ModelLike,
+    built_in_models,
+    load_model,
+)
 
 if TYPE_CHECKING:
-    from distributed.deploy import Cluster
+    from rainmap.inference.cluster import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ def predict(
     format: Format | None = None,
     grid: GridKind = "latlon",
     device: str = "auto",
-    scheduler: "str | Cluster | None" = None,
+    scheduler: "Scheduler | None" = None,
     overwrite: bool = False,
     tile: int | None = None,
 ) -> xr.Dataset:
@@ -58,100 +60,156 @@ def predict(
     Args:
         imagery: Files, folders, globs and cubes of one sensor, or an xarray object in kelvin.
         region: A name, (west, south, east, north) in degrees, or a vector file.
-        output: The folder to write. Without one, the maps are returned in memory.
+        output: The folder to write. Without one, the maps are made only when their values are
+            used, so call `.load()` to use them more than once.
         where: `FIELD=VALUE` conditions that pick polygons from the vector file.
-        model: A built-in name, a file or a trained model. By default, the one that `output` was
-            made with, or else the bundled one.
+        model: A built-in name, a file, a trained model or one from `custom_model`. By default,
+            the one that `output` was made with, or else the bundled one.
         window: The window length for `cold-cloud`, such as "1h".
         start: Map windows that start at or after this time, in UTC.
         end: Map windows that start before this time. A bare date includes that day.
         format: "geotiff" or "netcdf". By default, both.
         grid: "latlon" for the 0.025° lattice, or "native" for the sensor's own pixels.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        scheduler: A dask scheduler's address, or a cluster object such as a `SLURMCluster`.
-            By default, this machine's threads.
-        overwrite: Redo finished windows, and replace a folder of other maps.
-        tile: The longest side of a task's tile, in pixels. It does not change the maps.
+        scheduler: A dask scheduler's address, a client, or a cluster such as a `SLURMCluster`.
+            By default, this machine's cores. Without an output, the maps are made there at once.
+        overwrite: Redo finished windows, and replace other maps if this run covers them all.
+        tile: The longest side of a tile, in pixels. It does not change the maps.
 
     Returns:
         The period's maps as `open_maps` gives them. `attrs["windows_reused"]` counts those that
-        were already done, and `attrs["unreadable"]` describes files that had to be left out.
+        were already done, `attrs["windows_kept"]` those of them that this imagery would have made
+        worse, and `attrs["unreadable"]` describes files that had to be left out.
 
     Raises:
-        RainmapError: If no window could be mapped. Nothing is written then.
+        RainmapError: If no window could be mapped. Nothing is written then. Without an output,
+            whatever only the pixels can show is raised when the maps are used.
     """
-    _check_choices(format, grid, tile)
-    if output is None:
-        arguments = dict(locals())
-        with tempfile.TemporaryDirectory() as scratch:
-            arguments.update(output=scratch, format="netcdf")
-            maps = predict(**arguments).load()
-        del maps.attrs["folder"]
-        return maps
-
-    area, period = parse_region(region, where), Period.parse(start, end)
-    device = check_device_name(device) if scheduler else str(resolve_device(device))
-    folder = Path(output).expanduser()
-    earlier = existing_store(folder, overwrite=overwrite)
-    chosen = _choose_model(model, parse_window(window) if window else None, earlier)
-    source = open_imagery(imagery, period)
-    check_fit(source, chosen.card.needs, chosen.name)
-    target = Target(area, grid, source.description, earlier.run if earlier else None)
-    windows = windows_with_imagery(source, period, parse_window(chosen.card.needs.window))
-    if not len(windows):
-        raise RainmapError(
-            f"No {format_duration(windows.length)} window with imagery starts in the period "
-            f"{period}. Windows are counted from midnight UTC: widen --start and --end."
-        )
-
-    wanted = target.record(chosen, (format,) if format else get_args(Format))
-    with writing(folder, wanted, chosen.save, overwrite=overwrite) as writer:
-        due = plan(source, windows, chosen.card.needs, writer)
-        with _workers(scheduler if due.fingerprints else None, source) as pool:
-            run = Run(source, due, target, TileMapper(chosen, device), pool, tile)
-            outcome = run.write_to(writer)
-        shown = Windows.touching(windows.period, windows.length)
-        maps = folder_dataset(writer.store, shown, outcome.records)
-    unreadable = sorted({*source.unreadable, *outcome.unreadable})
-    if not maps["valid_fraction"].any():
-        raise _nothing_mapped(maps, unreadable, target)
-    _note_ends_without_imagery(period, shown)
-    reused = maps["valid_fraction"].to_numpy()[~shown.starts.isin(due.windows.starts)] > 0
-    maps.attrs |= {"windows_reused": int(reused.sum()), "unreadable": unreadable}
-    return maps
-
-
-def _check_choices(format: str | None, grid: str, tile: int | None) -> None:
-    check_choice("format", format, Format)
+    formats = _formats(format)
     check_choice("grid", grid, GridKind)
     if tile is not None and tile < 1:
         raise UsageError(f"A tile cannot be {tile} pixels across. Give 1 or more.")
+    folder = None if output is None else output_path(output)
+    area, period = parse_region(region, where), Period.parse(start, end)
+    device = check_device_name(device) if scheduler else str(resolve_device(device))
+    length = parse_window(window) if window else None
+    earlier = existing_run(folder) if folder else None
+    if model is None and folder and earlier:
+        model = _model_of(folder, earlier, length)
+    prediction = Prediction.plan(
+        open_imagery(imagery, period),
+        period,
+        load_model(DEFAULT_MODEL if model is None else model, length),
+        area,
+        grid,
+        device=device,
+        tile=tile,
+        earlier=earlier if isinstance(earlier, RunRecord) else None,
+    )
+    if folder:
+        maps = _write(prediction, folder, formats, overwrite, scheduler)
+    elif scheduler:
+        from rainmap.inference.cluster import connected
+
+        with connected(scheduler, prediction.shared_paths()) as client:
+            maps = lazy_maps(prediction).compute(scheduler=client)
+    else:
+        maps = lazy_maps(prediction)
+    _note_ends_without_imagery(period, prediction.windows)
+    return maps
 
 
-def _choose_model(
-    model: ModelLike | None, window: dt.timedelta | None, earlier: MapStore | None
-) -> Model:
-    if model is None and earlier:
-        name = earlier.run.model.name
-        if name == COLD_CLOUD and window:
-            return load_model(name, window)
-        if not earlier.paths.model.exists():
-            raise RainmapError(
-                f"{earlier.paths.model} is gone. Name the model, {name}, with --model."
-            )
-        model = Model.load(earlier.paths.model, name)
-    return load_model(DEFAULT_MODEL if model is None else model, window)
+def write_maps(
+    maps: MapsLike,
+    output: PathLike,
+    *,
+    format: Format | None = None,
+    scheduler: "Scheduler | None" = None,
+    overwrite: bool = False,
+) -> xr.Dataset:
+    """Write maps as a folder, by the same rules as `predict`, and so that a rerun carries on.
+
+    Maps straight from `predict`, whole or for some of their times, are made only for the windows
+    that the folder lacks. Any other maps are computed, and written where their values are new.
+
+    Args:
+        maps: A Dataset of maps, or a folder of them.
+        output: The folder to write.
+        format: "geotiff" or "netcdf". By default, both.
+        scheduler: As for `predict`. It is used for maps that come straight from `predict`.
+        overwrite: Redo finished windows, and replace other maps if these cover them all.
+
+    Returns:
+        The maps that were written, as `predict` gives them with an output.
+    """
+    formats, folder = _formats(format), output_path(output)
+    given = Maps.of(maps if isinstance(maps, xr.Dataset | xr.DataArray) else open_maps(maps))
+    if prediction := prediction_of(given):
+        return _write(prediction, folder, formats, overwrite, scheduler)
+    if ((given.windows.starts - given.windows.starts.floor("D")) % given.window).any():
+        raise RainmapError(
+            "A folder's windows are counted from midnight UTC, and these are not. "
+            "Save them with `to_netcdf`."
+        )
+    model = _shareable_copy(given, folder)
+    writer, outcome = save_maps(given, folder, formats, model, overwrite=overwrite)
+    if not outcome.states:
+        raise RainmapError(f"{given.label} has no value in any window, so nothing was written.")
+    return _written(writer, given.windows, outcome)
 
 
-def _workers(
-    scheduler: "str | Cluster | None", source: Archive
-) -> AbstractContextManager[Scheduler]:
-    if not scheduler:
-        return local_threads()
-    from rainmap.inference.cluster import cluster  # distributed is slow to import
+def _formats(format: Format | None) -> tuple[Format, ...]:
+    check_choice("format", format, Format)
+    return (format,) if format else get_args(Format)
 
-    file, _ = next(iter(source.copies.values()))[0]
-    return cluster(scheduler, file.path)
+
+def _write(
+    prediction: Prediction,
+    folder: Path,
+    formats: tuple[Format, ...],
+    overwrite: bool,
+    scheduler: "Scheduler | None",
+) -> xr.Dataset:
+    writer, outcome = prediction.write(folder, formats, overwrite=overwrite, scheduler=scheduler)
+    maps = _written(writer, prediction.windows, outcome)
+    if not maps["valid_fraction"].any():
+        raise prediction.nothing_mapped(outcome)
+    return maps
+
+
+def _written(writer: FolderWriter, windows: Windows, outcome: Outcome) -> xr.Dataset:
+    shown = Windows.touching(windows.period, windows.length)
+    maps = folder_dataset(writer.store, shown, outcome.records)
+    mapped = int((maps["valid_fraction"].to_numpy() > 0).sum())
+    return maps.assign_attrs(
+        windows_reused=mapped - outcome.states["new"],
+        windows_kept=outcome.states["kept"],
+        unreadable=sorted(outcome.unreadable),
+    )
+
+
+def _model_of(folder: Path, earlier: RunRecord | Witness, window: dt.timedelta | None) -> Model:
+    """The folder's copy of its model or, if that is lost, the built-in model of that name."""
+    name, path = earlier.tags["model"], FolderPaths(folder).model
+    if name == COLD_CLOUD and window:
+        return load_model(name, window)
+    if name in built_in_models():
+        model = load_model(name, earlier.window if name == COLD_CLOUD else None)
+        if model.digest == earlier.tags["model_digest"]:
+            return model
+    if not path.exists() or not path.stat().st_size:
+        raise RainmapError(f"{path} is lost. Name the model, {name}, with {option('model')}.")
+    return Model.load(path, name)
+
+
+def _shareable_copy(maps: Maps, folder: Path) -> SaveModel | None:
+    """The model of these maps, if the folder that they came from or are bound for has it."""
+    for root in (folder, maps.dataset.attrs.get("folder", folder)):
+        with suppress(OSError, RainmapError):
+            model = Model.load(FolderPaths(Path(root)).model, maps.run.model.name)
+            if model.digest == maps.run.model.digest:
+                return model.shareable().save
+    return None
 
 
 def _note_ends_without_imagery(asked: Period, mapped: Windows) -> None:
@@ -161,24 +219,3 @@ def _note_ends_without_imagery(asked: Period, mapped: Windows) -> None:
         logger.warning("There is no imagery from %s.", Period(asked.start, first))
     if asked.end != Period.end and asked.end > last:
         logger.warning("There is no imagery from %s.", Period(last, asked.end))
-
-
-def _nothing_mapped(maps: xr.Dataset, unreadable: list[str], target: Target) -> RainmapError:
-    reasons = Counter(maps["problem"].to_numpy())
-    if outcomes.NO_MARGIN in reasons:
-        return RainmapError(
-            f"No window could be mapped: {outcomes.NO_MARGIN}. Give imagery of a wider area, or "
-            f"use --model {COLD_CLOUD}, which needs no margin."
-        )
-    if unreadable:
-        others = f" ({counted(len(unreadable) - 1, 'other file')} cannot be read either.)"
-        return RainmapError(
-            f"No window could be mapped. {unreadable[0]}{others * (len(unreadable) > 1)}"
-        )
-    if set(reasons) <= {outcomes.OUTSIDE, NO_IMAGERY}:
-        return target.outside_imagery()
-    why = listed(f"in {counted(count, 'window')}, {reason}" for reason, count in reasons.items())
-    return RainmapError(
-        f"No window could be mapped: {why}. A {maps.attrs['window']} window needs all of its "
-        "images, but for one or two single gaps. `rainmap info` lists what the imagery has."
-    )

@@ -8,6 +8,8 @@ from rainmap.core.text import counted, listed
 if TYPE_CHECKING:
     import xarray as xr
 
+_MOST_SHOWN = 10
+
 
 def of_maps(maps: "xr.Dataset") -> str:
     valid, about = maps["valid_fraction"].to_numpy(), maps.attrs
@@ -28,5 +30,15 @@ def of_maps(maps: "xr.Dataset") -> str:
         lines.append(
             f"Interpolated: {counted(int(filled.sum()), 'missing image')}, "
             f"in the windows of {listed(starts[filled > 0], 3)}"
+        )
+    if screened := [line for text in maps["screened"].to_numpy() for line in text.splitlines()]:
+        lines.append(f"Screened: {counted(len(screened), 'image')}, taken as missing where corrupt")
+        lines += [f"  {line}" for line in screened[:_MOST_SHOWN]]
+        if len(screened) > _MOST_SHOWN:
+            lines.append(f"  and {len(screened) - _MOST_SHOWN:,} more, which run.json lists")
+    if about["windows_kept"]:
+        lines.append(
+            f"Kept: {counted(about['windows_kept'], 'earlier map')}, "
+            "which this imagery would have made worse"
         )
     return "\n".join([*lines, f"Files: {about['folder']}"])

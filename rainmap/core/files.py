@@ -158,11 +158,11 @@ def sole_writer(lock_file: Path, folder: Path) -> Iterator[None]:
                 parent.rmdir()
 
 
-def write_if_changed(path: Path, content: bytes) -> None:
+def write_if_changed(path: Path, content: bytes, *, durable: bool = False) -> None:
     with suppress(FileNotFoundError):
         if path.read_bytes() == content:
             return
-    write_whole(path, content, durable=False)
+    write_whole(path, content, durable=durable)
 
 
 def remove(files: Iterable[Path], root: Path) -> None:

@@ -2,13 +2,14 @@
 
 import os
 import pickle
+import queue
 import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import cloudpickle
 import dask.system
@@ -37,6 +38,25 @@ def memory_bytes() -> int:
     return psutil.virtual_memory().total
 
 
+class Pool(Protocol):
+    """Somewhere to run one function on many items: this machine, or a cluster."""
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+
+    def room(self) -> int:
+        """How many tasks to have under way, running or waiting."""
+
+    def threads_for(self, tasks: int) -> int:
+        """How many threads each of the last few tasks should use, so that no core is idle."""
+
+    def submit(self, item: Any) -> Future: ...
+
+    def wait(self, finished: "queue.SimpleQueue[Result]") -> Result:
+        """Take from a queue that tasks fill as they end, unless the workers are lost first."""
+
+
 class Workers(Generic[Item, Result]):
     """One function on this machine's cores.
 
@@ -53,6 +73,19 @@ class Workers(Generic[Item, Result]):
         self._threads = ThreadPoolExecutor(self.count, "rainmap")
         self._processes: Executor | None = None
         self._began = time.monotonic(), time.process_time()
+
+    @property
+    def slots(self) -> int:
+        return self.count
+
+    def room(self) -> int:
+        return self.count + 1
+
+    def threads_for(self, tasks: int) -> int:
+        return -(-core_count() // min(self.count, tasks))
+
+    def wait(self, finished: "queue.SimpleQueue[Any]") -> Any:
+        return finished.get()
 
     def submit(self, item: Item) -> Future[Result]:
         if self._threads_fall_short():
@@ -100,7 +133,7 @@ class Workers(Generic[Item, Result]):
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(self.submit(item))
-            if len(running) > self.count:
+            if len(running) >= self.room():
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -24,7 +24,7 @@ from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError, r
 from rainmap.core.files import PathLike
 from rainmap.core.grid import centres, cut, geographic_bounds, locate
 from rainmap.core.rain import RAIN_THRESHOLD_MM, is_rain
-from rainmap.core.text import format_bounds
+from rainmap.core.text import format_bounds, format_time
 from rainmap.core.windows import DAY, Period, Windows, format_duration, parse_window
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
 from rainmap.maps.rasters import band_attributes
@@ -46,6 +46,11 @@ SERIES: dict[str, tuple[type, Callable[[WindowRecord], object]]] = {
     VALID_FRACTION.name: (float, lambda record: record.valid_fraction),
     INTERPOLATED_IMAGES.name: (int, lambda record: len(record.interpolated_images)),
     "problem": (object, lambda record: record.problem or ""),
+    "interpolated_times": (
+        object,
+        lambda record: " ".join(map(format_time, record.interpolated_images)),
+    ),
+    "screened": (object, lambda record: describe_screened(record.screened_images)),
 }
 
 _CHUNK_PIXELS = 2**24
@@ -75,6 +80,10 @@ def maps_dataset(run: RunRecord, windows: Windows, variables: Mapping[str, Any])
             labelled[name] = xr.Variable("time", values, described_series.get(name))
     attributes = run.tags | {RUN: run.model_dump_json(exclude={"coverage"})}
     return xr.Dataset(labelled, coordinates, attributes)
+
+
+def describe_screened(images: Mapping[dt.datetime, str]) -> str:
+    return "\n".join(f"{format_time(time)}: {why}" for time, why in sorted(images.items()))
 
 
 def series_of(records: Sequence[WindowRecord]) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ a run revisits only the months that it changed, or that a killed run left unfini
 """
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from rainmap.core.files import remove, write_whole
 from rainmap.maps.qgis import MOST_LAYERS, set_aside_if_edited, write_project
-from rainmap.maps.records import Coverage, MonthRecord, joined, stretch_of
+from rainmap.maps.records import Coverage, MonthRecord, coverage_run_of, joined
 from rainmap.maps.stac import Catalogue
 from rainmap.maps.store import Inventory, MapStore, WindowFiles
 
@@ -25,34 +25,36 @@ def open_month(store: MapStore, month: dt.datetime) -> None:
     path.unlink(missing_ok=True)
 
 
-def update_index(store: MapStore) -> Coverage:
-    """Bring every derived file up to date, and give the folder's coverage."""
+def update_index(store: MapStore, unfinished: Collection[dt.datetime] = ()) -> Coverage:
+    """Bring every derived file up to date, and give the folder's coverage.
+
+    Months that are `unfinished` may still be changing, so they are given no summary.
+    """
     paths, catalogue = store.paths, Catalogue(store)
     summaries = {month: _current_summary(store, month) for month in paths.months()}
     rebuilt = {
         month: _rebuild(store, catalogue, month) for month in summaries if not summaries[month]
     }
-    mapped = {
-        month: summary
-        for month, summary in (summaries | rebuilt).items()
-        if summary and summary.days
-    }
-    coverage = joined((summary.stretch for summary in mapped.values()), store.run.window).coverage
+    recorded = {month: one for month, one in (summaries | rebuilt).items() if one and one.days}
+    mapped = [month for month, summary in recorded.items() if summary.stretch.coverage.start]
+    coverage = joined((one.stretch for one in recorded.values()), store.run.window).coverage
     gone = sorted({*summaries, *paths.months("stac")} - set(mapped))
 
     if coverage.start and coverage.end:
-        catalogue.write_top(list(mapped), coverage.start, coverage.end)
+        catalogue.write_top(mapped, coverage.start, coverage.end)
     else:
         remove([paths.catalog, paths.collection], paths.root)
-    if rebuilt or gone or not paths.project.exists():
-        latest = list(islice(_newest_first(store, list(mapped)), MOST_LAYERS))
+    if rebuilt or gone or not (paths.project.exists() and paths.project.stat().st_size):
+        latest = list(islice(_newest_first(store, mapped), MOST_LAYERS))
         _update_project(store, paths.project, latest[::-1])
     for month in gone:
         _update_project(store, paths.month_project(month), [])
         catalogue.remove_month(month)
-        remove([paths.month_record(month)], paths.root)
-    for month in rebuilt.keys() & mapped.keys():
-        write_whole(paths.month_record(month), mapped[month].model_dump_json(indent=1))
+        if month not in recorded and month not in unfinished:
+            remove([paths.month_record(month)], paths.root)
+    for month in rebuilt.keys() & recorded.keys() - set(unfinished):
+        summary = recorded[month].model_dump_json(indent=1)
+        write_whole(paths.month_record(month), summary, durable=False)
     return coverage
 
 
@@ -69,6 +71,7 @@ def _current_summary(store: MapStore, month: dt.datetime) -> MonthRecord | None:
     except (FileNotFoundError, ValidationError):
         return None
     intact = paths.month_catalog(month).exists() and paths.month_project(month).exists()
+    intact = intact or not summary.stretch.coverage.start
     return summary if intact and summary.days == len(paths.days(month)) else None
 
 
@@ -76,9 +79,12 @@ def _rebuild(store: MapStore, catalogue: Catalogue, month: dt.datetime) -> Month
     open_month(store, month)
     if days := len(store.paths.days(month)):
         windows = Inventory(store, month).windows()
-        catalogue.write_month(month, windows)
+        if windows:
+            catalogue.write_month(month, windows)
         _update_project(store, store.paths.month_project(month), windows)
-    return MonthRecord(days=days, stretch=stretch_of(store.month_records(month), store.run.window))
+    return MonthRecord(
+        days=days, stretch=coverage_run_of(store.month_records(month), store.run.window)
+    )
 
 
 def _newest_first(store: MapStore, months: list[dt.datetime]) -> Iterator[WindowFiles]:

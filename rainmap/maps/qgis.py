@@ -45,7 +45,7 @@ def write_project(path: Path, store: MapStore, windows: Sequence[WindowFiles]) -
         ]
         for name in outputs
     }
-    marked = "SIMULATED: " * run.simulated
+    marked = "SIMULATED: " if run.simulated else ""
     tree = "\n".join(
         f"<layer-tree-group name={quoteattr(marked + BANDS[name].description)}"
         f' checked="Qt::{"Checked" if name == "mask" else "Unchecked"}" expanded="0">\n'
@@ -93,7 +93,7 @@ def set_aside_if_edited(path: Path) -> None:
     """Keep a project that a user saved under one of our names."""
     try:
         with path.open("rb") as file:
-            if file.read(len(_MARK)) == _MARK:
+            if file.read(len(_MARK)).strip(b"\0") in (_MARK, b""):  # a power cut leaves it blank
                 return
     except FileNotFoundError:
         return
@@ -112,9 +112,9 @@ def _layer(
         source = f'NETCDF:"{to_folder}{window.netcdf}":{band.name}'
         number = 1 + (start - dt.datetime.combine(start, dt.time())) // run.window
     # "Set to full range" counts frames from the first layer's start, so that one is exact.
-    begins, ends = start + _SECOND * (not is_first), start + run.window - _SECOND
+    begins, ends = start if is_first else start + _SECOND, start + run.window - _SECOND
     stamp = start.isoformat(" ", "minutes")
-    label = f"{'SIMULATED ' * run.simulated}{name} {stamp} UTC"
+    label = f"SIMULATED {name} {stamp} UTC" if run.simulated else f"{name} {stamp} UTC"
     identifier = f"{name}_{start:%Y%m%dT%H%M}"
     return _Layer(
         identifier,

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import h5py
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from rainmap import __version__
 from rainmap.core.cf import coordinate_attributes, grid_mapping
 from rainmap.core.files import replacing, write_whole
 from rainmap.core.grid import centres
-from rainmap.core.hdf5 import HDF5_LOCK
+from rainmap.core.hdf5 import HDF5_LOCK, deflate_chunks
 from rainmap.core.windows import MINUTE
 from rainmap.maps.bands import Band, style_file
 
@@ -27,7 +28,13 @@ def write_cog(
     path: Path, values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, str] | None = None
 ) -> None:
     """Write one north-up band, whole or not at all, with a QGIS style of the same name."""
-    with MemoryFile() as memory:
+    write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)), durable=False)
+    write_whole(path, encode_cog(values, grid, band, tags or {}), durable=False)
+
+
+def encode_cog(values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, str]) -> bytes:
+    """In memory, because GDAL only logs a failed write, so a full disk would pass unnoticed."""
+    with rasterio.Env(COG_TMP_COMPRESSION="NONE"), MemoryFile() as memory:
         with memory.open(
             driver="COG",
             width=grid.width,
@@ -43,15 +50,13 @@ def write_cog(
             overview_resampling="nearest",  # the default invents values outside the data's range
         ) as raster:
             raster.set_band_description(1, band.description)
-            raster.update_tags(**(tags or {}))
+            raster.update_tags(**tags)
             if band.classes:
                 raster.write_colormap(1, band.palette)
             else:
                 raster.set_band_unit(1, band.units)
             raster.write(values.astype(band.dtype, copy=False), 1)
-        write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)), durable=False)
-        # GDAL only logs a failed write. Python raises, so a full disk cannot pass unnoticed.
-        write_whole(path, memory.read())
+        return memory.read()
 
 
 @lru_cache
@@ -62,7 +67,14 @@ def _rasterio_crs(crs: str) -> rasterio.CRS:
 _EPOCH = pd.Timestamp("1970-01-01")
 _CHUNK = 512
 
-Put = Callable[[str, np.ndarray | float, int | None], None]
+Deflated = list[tuple[tuple[int, ...], bytes]]  # a raster's chunks, each with its corner
+Put = Callable[[str, np.ndarray | Deflated | float, int | None], None]
+
+
+def deflated(values: np.ndarray, band: Band) -> Deflated:
+    """Compress a raster for `netcdf_writer`. Any number of threads can do so at once."""
+    stored = np.asarray(values).astype(_stored_type(band), copy=False)
+    return list(deflate_chunks(stored, _chunk_shape(stored.shape), band.nodata))
 
 
 @contextmanager
@@ -79,25 +91,43 @@ def netcdf_writer(
     Bands are (time, y, x), or (y, x) without `times`; `series` hold one number for each time.
     Whatever is never put is nodata. Values go to disk as they come, so any size fits in memory.
     """
-    with replacing(path) as partial:
+    by_name = {band.name: band for band in bands}
+    with replacing(path, durable=False) as partial:
         partial.touch()  # so that a true lack of permission is reported as one
         with _netcdf_call(path):
-            file = netCDF4.Dataset(partial, "w", format="NETCDF4")
-        try:
+            with netCDF4.Dataset(partial, "w", format="NETCDF4") as definition:
+                _define(definition, grid, bands, attributes, times, series)
+            file = h5py.File(partial, "r+", locking=False)  # netCDF4 takes no ready-made chunks
+
+        def put(name: str, values: np.ndarray | Deflated | float, step: int | None = None) -> None:
+            leading = () if step is None else (step,)
+            if name in by_name and not isinstance(values, list):
+                values = deflated(np.broadcast_to(values, grid.shape.yx), by_name[name])
             with _netcdf_call(path):
-                _define(file, grid, bands, attributes, times, series)
+                stored = file[name]
+                if isinstance(values, list):
+                    for corner, chunk in values:
+                        stored.id.write_direct_chunk((*leading, *corner), chunk)
+                else:
+                    stored[leading] = values
 
-            def put(name: str, values: np.ndarray | float, time_index: int | None = None) -> None:
-                with _netcdf_call(path):
-                    file[name][... if time_index is None else time_index] = values
-
+        try:
             yield put
         except BaseException:
-            with HDF5_LOCK, suppress(RuntimeError):  # the first error is the one to report
+            with HDF5_LOCK, suppress(OSError, RuntimeError):  # the first error is the one to report
                 file.close()
             raise
         with _netcdf_call(path):
             file.close()
+
+
+def _stored_type(band: Band) -> str:
+    return "i2" if band.classes else "f4"  # CF-1.8 has no unsigned types
+
+
+def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Equal parts, so that the last is not mostly padding."""
+    return tuple(-(-size // -(-size // _CHUNK)) for size in shape)
 
 
 def band_attributes(band: Band) -> dict[str, Any]:
@@ -154,23 +184,22 @@ def _define(
     file.createVariable("crs", "i4").setncatts(grid_mapping(grid))
 
     leading = () if times is None else ("time",)
-    chunks = (1,) * len(leading) + tuple(min(size, _CHUNK) for size in grid.shape)
+    chunks = (1,) * len(leading) + _chunk_shape(grid.shape.yx)
     for band in bands:
         variable = file.createVariable(
             band.name,
-            "i2" if band.classes else "f4",  # CF-1.8 has no unsigned types
+            _stored_type(band),
             (*leading, *axes),
             compression="zlib",
             complevel=1,
+            shuffle=True,
             chunksizes=chunks,
             fill_value=band.nodata,
-            chunk_cache=1,  # bytes: chunks come whole, and the default holds 64 MB for each band
         )
         variable.setncatts(band_attributes(band) | {"grid_mapping": "crs"})
     for band in series:
         variable = file.createVariable(band.name, "f4", leading, fill_value=band.nodata)
         variable.setncatts(band_attributes(band))
-    file.set_auto_maskandscale(False)
 
 
 def _define_time(file: netCDF4.Dataset, times: pd.IntervalIndex) -> None:

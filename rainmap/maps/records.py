@@ -15,6 +15,7 @@ from rainmap.core.text import format_bounds
 from rainmap.core.windows import format_duration
 
 FORMAT_VERSION = 1
+RECORDS_TAG = "rainmap_records"
 
 Format = Literal["geotiff", "netcdf"]
 GridKind = Literal["latlon", "native"]
@@ -65,6 +66,7 @@ class Coverage(BaseModel, frozen=True):
     windows_missing: int = 0
     missing: list[Gap] = []
     interpolated_images: list[dt.datetime] = []
+    screened_images: dict[dt.datetime, str] = {}
 
 
 class CoverageRun(BaseModel, frozen=True):
@@ -119,6 +121,9 @@ class RunRecord(BaseModel, frozen=True):
         parts = (self.model.digest, self.region.outline_digest, self.grid.model_dump_json())
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
+    def with_formats(self, formats: Iterable[str]) -> Self:
+        return self.model_copy(update={"formats": tuple(sorted({*self.formats, *formats}))})
+
     def differences(self, wanted: "RunRecord") -> list[str]:
         """Say why maps like `wanted` do not belong in this folder; nothing if they do."""
         mine, theirs = self._identity(), wanted._identity()
@@ -159,36 +164,46 @@ class WindowRecord(BaseModel, frozen=True):
     problem: str | None = None  # why some or all of them are nodata
     interpolated_images: list[dt.datetime] = []
     repaired_images: list[dt.datetime] = []  # in which some pixels were interpolated
+    screened_images: dict[dt.datetime, str] = {}  # why each was left out, whole or in part
+    screening: int = 0  # the version of the screening that its images went through
 
     @property
     def is_mapped(self) -> bool:
         return self.valid_fraction > 0
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """A day has a record only if some window of it is."""
+        return self.is_mapped or bool(self.screened_images)
 
 
 class DayRecord(BaseModel, frozen=True):
     """Written last, so a window counts as done only when all of its files are in place."""
 
     windows: list[WindowRecord] = []
+    sizes: dict[str, int] = {}  # of its rasters, in bytes
 
 
 NO_IMAGERY = "no imagery"
 
 
-def stretch_of(records: Iterable[WindowRecord], window: dt.timedelta) -> CoverageRun:
+def coverage_run_of(records: Iterable[WindowRecord], window: dt.timedelta) -> CoverageRun:
     """Records must come in order of time."""
     return joined((_one_window(record, window) for record in records), window)
 
 
-def joined(stretches: Iterable[CoverageRun], window: dt.timedelta) -> CoverageRun:
-    """Join stretches that come in order of time, noting the gaps between them."""
+def joined(runs: Iterable[CoverageRun], window: dt.timedelta) -> CoverageRun:
+    """Join runs of windows that come in order of time, noting the gaps between them."""
     parts: list[Coverage] = []
     gaps: list[Gap] = []
     before: set[str] = set()
     reasons: set[str] = set()
+    screened: dict[dt.datetime, str] = {}
     end = None
-    for stretch in stretches:
-        part = stretch.coverage
-        reasons.update(stretch.problems_before)
+    for run in runs:
+        part = run.coverage
+        reasons.update(run.problems_before)
+        screened |= part.screened_images
         if part.start is None:
             continue
         if end is None:
@@ -198,9 +213,11 @@ def joined(stretches: Iterable[CoverageRun], window: dt.timedelta) -> CoverageRu
             gaps.append(Gap(start=end, end=part.start, reason=reason))
         parts.append(part)
         gaps += part.missing
-        end, reasons = part.end, set(stretch.problems_after)
+        end, reasons = part.end, set(run.problems_after)
     if not parts:
-        return CoverageRun(problems_before=sorted(reasons))
+        return CoverageRun(
+            coverage=Coverage(screened_images=screened), problems_before=sorted(reasons)
+        )
     coverage = Coverage(
         start=parts[0].start,
         end=end,
@@ -209,6 +226,7 @@ def joined(stretches: Iterable[CoverageRun], window: dt.timedelta) -> CoverageRu
         windows_missing=sum((gap.end - gap.start) // window for gap in gaps),
         missing=gaps,
         interpolated_images=[image for part in parts for image in part.interpolated_images],
+        screened_images=screened,
     )
     return CoverageRun(
         coverage=coverage, problems_before=sorted(before), problems_after=sorted(reasons)
@@ -217,7 +235,8 @@ def joined(stretches: Iterable[CoverageRun], window: dt.timedelta) -> CoverageRu
 
 def _one_window(record: WindowRecord, window: dt.timedelta) -> CoverageRun:
     if not record.is_mapped:
-        return CoverageRun(problems_before=[record.problem or NO_IMAGERY])
+        coverage = Coverage(screened_images=record.screened_images)
+        return CoverageRun(coverage=coverage, problems_before=[record.problem or NO_IMAGERY])
     return CoverageRun(
         coverage=Coverage(
             start=record.start,
@@ -225,5 +244,6 @@ def _one_window(record: WindowRecord, window: dt.timedelta) -> CoverageRun:
             windows_mapped=1,
             windows_partly_nodata=int(record.valid_fraction < 1),
             interpolated_images=record.interpolated_images,
+            screened_images=record.screened_images,
         )
     )

@@ -33,7 +33,7 @@ class Catalogue:
     def __init__(self, store: MapStore) -> None:
         self._paths, self._run = store.paths, store.run
         run = store.run
-        self._id = f"rainmap-{'simulated-' * run.simulated}{run.identity_digest}"
+        self._id = f"rainmap-{'simulated-' if run.simulated else ''}{run.identity_digest}"
         self._bounds = [round(edge, 6) for edge in geographic_bounds(store.grid)]
         self._assets = {name: _geotiff_asset(BANDS[name]) for name in store.outputs}
         crs = pyproj.CRS(run.grid.crs)
@@ -112,7 +112,9 @@ class Catalogue:
         return {
             "type": "Feature",
             "stac_version": _VERSION,
-            "stac_extensions": [_PROJECTION] + [_CLASSIFICATION] * ("mask" in assets),
+            "stac_extensions": [_PROJECTION, _CLASSIFICATION]
+            if "mask" in assets
+            else [_PROJECTION],
             "id": window_name(record.start, run.window),
             "collection": self._id,
             "bbox": self._bounds,

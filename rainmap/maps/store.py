@@ -4,11 +4,12 @@ import datetime as dt
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import ClassVar
 
 import h5py
 import numpy as np
@@ -22,21 +23,23 @@ from rainmap.core.errors import RainmapError, UnreadableFileError
 from rainmap.core.files import PathLike
 from rainmap.core.grid import enclosing, find_pixels
 from rainmap.core.hdf5 import HDF5_LOCK, fetch_block
-from rainmap.core.rain import Places
+from rainmap.core.rain import NODATA, Places
 from rainmap.core.windows import DAY, Period, Windows, add_up, format_duration, split_windows
 from rainmap.maps.bands import BANDS
-from rainmap.maps.records import FORMAT_VERSION, DayRecord, RunRecord, WindowRecord
+from rainmap.maps.records import FORMAT_VERSION, DayRecord, Format, RunRecord, WindowRecord
 
 _WINDOW = r"\d{8}T\d{4}Z_\d+(min|h|d)"
 _DAY_RECORD = r"\d{8}\.json"
 _STAC_ITEM = rf"{_WINDOW}\.json"
 _GEOTIFF = rf"({'|'.join(BANDS)})_{_WINDOW}"
-_NETCDF = r"rainmap_\d{8}\.nc"
+NETCDF_NAME = r"rainmap_\d{8}\.nc"
 
 
 @dataclass(frozen=True)
 class FolderPaths:
     """A month is given as any time within it."""
+
+    LOCK: ClassVar[str] = "records/lock"
 
     root: Path
 
@@ -47,10 +50,6 @@ class FolderPaths:
     @property
     def model(self) -> Path:
         return self.root / "records" / "model.safetensors"
-
-    @property
-    def lock(self) -> Path:
-        return self.root / "records" / "lock"
 
     @property
     def project(self) -> Path:
@@ -101,6 +100,20 @@ class FolderPaths:
         names = _names(self.month_record(month).parent, _DAY_RECORD)
         return [dt.datetime.fromisoformat(name.removesuffix(".json")) for name in names]
 
+    def all_months(self) -> list[dt.datetime]:
+        """The months that have a record or a raster."""
+        netcdf = {name[:-5] + "01" for name in _names(self.root / "netcdf", NETCDF_NAME)}
+        return sorted({*self.months(), *self.months("geotiff"), *map(day_in, netcdf)})
+
+    def read_day(self, day: dt.datetime) -> DayRecord | None:
+        path = self.day_record(day)
+        try:
+            return DayRecord.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError as error:
+            raise UnreadableFileError(path, f"it is damaged. {_MEND}") from error
+
     def rasters(self, month: dt.datetime) -> set[str]:
         """Links to the rasters of a month that exist."""
         folder = f"geotiff/{month:%Y/%m}"
@@ -108,6 +121,21 @@ class FolderPaths:
         return geotiffs | {
             netcdf_link(day) for day in self.days(month) if self.netcdf(day).exists()
         }
+
+    def raster_sizes(self, month: dt.datetime) -> dict[str, int]:
+        """By link, for a month's rasters and their styles."""
+        folder = f"geotiff/{month:%Y/%m}"
+        geotiffs = file_sizes(self.root / folder, rf"{_GEOTIFF}\.(tif|qml)")
+        sizes = {f"{folder}/{name}": size for name, size in geotiffs.items()}
+        for day in range(1, 32):
+            with suppress(OSError):
+                link = f"netcdf/rainmap_{month:%Y%m}{day:02}.nc"
+                sizes[link] = os.stat(f"{self.root}/{link}").st_size  # noqa: PTH116
+        return sizes
+
+    def geotiff_starts(self, day: dt.datetime) -> set[dt.datetime]:
+        names = (path.name for path in self.map_files(day) if path.suffix == ".tif")
+        return {dt.datetime.strptime(name.split("_")[1], "%Y%m%dT%H%MZ") for name in names}
 
     def stac_items(self, month: dt.datetime) -> list[Path]:
         return _files(self.month_catalog(month).parent, _STAC_ITEM)
@@ -125,12 +153,13 @@ class FolderPaths:
             yield self.month_record(month)
             yield from map(self.day_record, self.days(month))
 
-    def map_files(self) -> Iterator[Path]:
+    def map_files(self, day: dt.datetime | None = None) -> Iterator[Path]:
         """Every raster that has one of rainmap's names, with its style and a GIS's statistics."""
-        yield from _files(self.root / "netcdf", rf"{_NETCDF}(\.aux\.xml)?")
-        for month in self.months("geotiff"):
+        dated = f"(?=[a-z]+_{day:%Y%m%d})" if day else ""
+        yield from _files(self.root / "netcdf", rf"{dated}{NETCDF_NAME}(\.aux\.xml)?")
+        for month in [day] if day else self.months("geotiff"):
             folder = self.root / f"geotiff/{month:%Y/%m}"
-            yield from _files(folder, rf"{_GEOTIFF}\.(tif|qml|tif\.aux\.xml)")
+            yield from _files(folder, rf"{dated}{_GEOTIFF}\.(tif|qml|tif\.aux\.xml)")
 
 
 # A link is a path within the folder, as text: indexes hold too many to make a Path of each.
@@ -150,6 +179,23 @@ def window_name(start: dt.datetime, length: dt.timedelta) -> str:
 _duration = lru_cache(format_duration)
 
 
+def day_in(link: str) -> dt.datetime:
+    """The day of a raster, from its name."""
+    return dt.datetime.fromisoformat(link.partition("_")[2][:8])
+
+
+def day_of(time: dt.datetime) -> dt.datetime:
+    return dt.datetime(time.year, time.month, time.day)
+
+
+def month_of(time: dt.datetime) -> dt.datetime:
+    return dt.datetime(time.year, time.month, 1)
+
+
+def file_sizes(folder: Path, pattern: str) -> dict[str, int]:
+    return {name: os.stat(f"{folder}/{name}").st_size for name in _names(folder, pattern)}  # noqa: PTH116
+
+
 def _files(folder: Path, pattern: str) -> list[Path]:
     return [folder / name for name in _names(folder, pattern)]
 
@@ -162,6 +208,7 @@ def _names(folder: Path, pattern: str) -> list[str]:
 
 
 Block = tuple[slice, slice]  # rows and columns of the folder's grid
+Rasters = dict[str, np.ndarray]  # by output, each with its band's nodata
 
 
 class MapStore:
@@ -188,16 +235,34 @@ class MapStore:
     def period(self) -> Period:
         """From the start of the first mapped window to the end of the last."""
         months = self.paths.months()
-        if not any(map(self.paths.days, months)):
-            raise RainmapError(f"{self.paths.root} holds no maps. Run `rainmap predict` again.")
-        first, last = (
-            [start for start, record in self.records(day).items() if record.is_mapped]
-            for day in (
-                next(filter(None, map(self.paths.days, months)))[0],
-                next(filter(None, map(self.paths.days, reversed(months))))[-1],
-            )
-        )
-        return Period(pd.Timestamp(min(first)), pd.Timestamp(max(last)) + self.window)
+        first = next(self._mapped_starts(months, 1), None)
+        if first is None:
+            raise RainmapError(f"{self.paths.root} holds no maps. Run `predict` again.")
+        last = next(self._mapped_starts(months, -1))
+        return Period(pd.Timestamp(first), pd.Timestamp(last) + self.window)
+
+    @property
+    def map_bytes(self) -> int:
+        """What one window takes in memory while it is written."""
+        return 6 * len(self.outputs) * self.grid.height * self.grid.width
+
+    def _mapped_starts(self, months: list[dt.datetime], order: int) -> Iterator[dt.datetime]:
+        for day in (day for month in months[::order] for day in self.paths.days(month)[::order]):
+            try:
+                starts = [start for start, one in self.records(day).items() if one.is_mapped]
+            except UnreadableFileError:  # which is reported when the day is read
+                starts = [day, day + DAY - self.window]
+            yield from sorted(starts)[::order]
+
+    def links(self, record: WindowRecord) -> list[str]:
+        """The rasters that a window should have."""
+        links = []
+        if record.is_mapped and "netcdf" in self.run.formats:
+            links.append(netcdf_link(record.start))
+        if record.is_mapped and "geotiff" in self.run.formats:
+            geotiffs = geotiff_links(record.start, self.run.window)
+            links += [geotiffs[name] for name in self.outputs]
+        return links
 
     def windows(self, period: Period) -> Windows:
         """Those that start in the period, from the folder's first map to its last."""
@@ -218,16 +283,8 @@ class MapStore:
 
     def records(self, day: dt.datetime) -> dict[dt.datetime, WindowRecord]:
         """What is known of each window of a day, by its start."""
-        path = self.paths.day_record(day)
-        try:
-            windows = DayRecord.model_validate_json(path.read_bytes()).windows
-        except FileNotFoundError:
-            return {}
-        except ValidationError as error:
-            raise UnreadableFileError(
-                path, "it is damaged. Delete it, and run `rainmap predict` again for that day."
-            ) from error
-        return {record.start: record for record in windows}
+        found = self.paths.read_day(day)
+        return {record.start: record for record in found.windows} if found else {}
 
     def month_records(self, month: dt.datetime) -> Iterator[WindowRecord]:
         for day in self.paths.days(month):
@@ -280,15 +337,20 @@ class MapStore:
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in outputs}
 
-    def salvage(self, start: dt.datetime) -> dict[str, np.ndarray] | None:
+    def salvage(self, start: dt.datetime, only: Format | None = None) -> Rasters | None:
         """A mapped window's outputs as (y, x), from whichever format still has them."""
         starts, day = {0: pd.Timestamp(start)}, pd.Timestamp(start.date())
         block = slice(0, self.grid.height), slice(0, self.grid.width)
         maps = {name: BANDS[name].empty((1, *self.grid.shape)) for name in self.outputs}
-        for read in (partial(self._read_netcdf, day), self._read_geotiffs):
+        readers: dict[str, Callable[..., None]] = {
+            "netcdf": partial(self._read_netcdf, day),
+            "geotiff": self._read_geotiffs,
+        }
+        for format in [only] if only else readers:
             with suppress(UnreadableFileError):
-                read(starts, block, maps)
-                return {name: values[0] for name, values in maps.items()}
+                readers[format](starts, block, maps)
+                if (maps["mask"] != NODATA).any():
+                    return {name: values[0] for name, values in maps.items()}
         return None
 
     def at(self, output: str, windows: Windows, places: Places) -> np.ndarray:
@@ -346,7 +408,8 @@ class MapStore:
                     raise UnreadableFileError(path, _LOST) from error
 
 
-_LOST = "this map is missing or damaged. Run `rainmap predict --overwrite` for that day."
+_MEND = "Run `predict` again for that day, which mends it."
+_LOST = f"this map is missing or damaged. {_MEND}"
 
 
 def _read_run(path: Path) -> RunRecord:
@@ -358,13 +421,17 @@ def _read_run(path: Path) -> RunRecord:
             raise RainmapError(f"{path.parent} was written by a later rainmap. Upgrade rainmap.")
         return RunRecord.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError):
+        if next(FolderPaths(path.parent).map_files(), None):
+            raise UnreadableFileError(
+                path, "it is gone. Run `predict` on the folder again, which mends it."
+            ) from None
         raise RainmapError(
             f"{path.parent} is not a folder of maps: it has no run.json. "
             "Give a folder that `rainmap predict` wrote."
         ) from None
     except (ValueError, TypeError) as error:
         raise UnreadableFileError(
-            path, "it is damaged. Restore it, or use another folder."
+            path, "it is damaged. Run `predict` on the folder again, which mends it."
         ) from error
 
 
@@ -393,14 +460,6 @@ class Inventory:
             record,
             {name: links[name] for name in self._store.outputs if links[name] in self._present},
             netcdf if netcdf in self._present else None,
-        )
-
-    def is_whole(self, record: WindowRecord) -> bool:
-        """Whether a window has its files in every format of the folder."""
-        files, formats = self.files_of(record), self._store.run.formats
-        return not record.is_mapped or (
-            ("netcdf" not in formats or files.netcdf is not None)
-            and ("geotiff" not in formats or len(files.geotiffs) == len(self._store.outputs))
         )
 
     def windows(self) -> list[WindowFiles]:

@@ -1,226 +1,286 @@
-"""One run's hold on an output folder: its lock, its identity and `run.json`."""
+"""The client's part in writing a folder: its identity, handing out the work, and the index."""
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import logging
+import queue
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import pandas as pd
-import rasterio
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.files import (
-    remove,
-    remove_partial_files,
-    sole_writer,
-    write_if_changed,
-    write_whole,
-)
-from rainmap.core.text import format_time
-from rainmap.core.windows import DAY, Period, Windows
-from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
+from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
+from rainmap.core.files import remove, remove_partial_files, write_if_changed
+from rainmap.core.folders import claim
+from rainmap.core.progress import progress_bar
+from rainmap.core.text import counted, format_time, option
+from rainmap.core.windows import DAY, Windows, merge_windows
+from rainmap.core.workers import Pool, bounded_map
+from rainmap.maps import recovery
 from rainmap.maps.index import open_month, remove_index, update_index
-from rainmap.maps.rasters import Put, netcdf_writer, write_cog
-from rainmap.maps.records import DayRecord, RunRecord, WindowRecord
-from rainmap.maps.store import FolderPaths, Inventory, MapStore
+from rainmap.maps.records import RunRecord
+from rainmap.maps.staging import Records, Stage, Staged
+from rainmap.maps.store import FolderPaths, MapStore, day_of, month_of
+
+logger = logging.getLogger(__name__)
+
+SaveModel = Callable[[Path], None]
+
+_INDEX_SECONDS = 60  # between updates of the index, so that a long run can be watched as it grows
 
 
-@dataclass(frozen=True, eq=False)
-class WindowMap:
-    record: WindowRecord
-    rasters: dict[str, np.ndarray] = field(default_factory=dict)  # none if no pixel is valid
+class Job(Protocol):
+    """Some windows for one worker to make and stage."""
+
+    @property
+    def windows(self) -> Windows: ...
 
 
-class DayWriter:
-    """Takes windows one at a time, so that a day of any size fits in memory."""
+@dataclass
+class Outcome:
+    states: Counter[str] = field(default_factory=Counter)  # of the windows that have a map
+    # Those that the folder may not keep: of windows with no map, or whose new map was poorer.
+    records: Records = field(default_factory=dict)
+    unreadable: Unreadable = field(default_factory=Unreadable)
+    causes: Counter[str] = field(default_factory=Counter)
 
-    def __init__(self, store: MapStore, day: pd.Timestamp) -> None:
-        self._store = store
-        self._day = day
-        self._files = ExitStack()
-        self._put: Put | None = None
-
-    def write(self, maps: Iterable[WindowMap]) -> dict[dt.datetime, WindowRecord]:
-        """Give the day's records as they then stand."""
-        earlier = self._store.records(self._day)
-        records: dict[dt.datetime, WindowRecord] = {}
-        with self._files, rasterio.Env():  # or GDAL is set up afresh for each file
-            for new in maps:
-                old = earlier.get(new.record.start)
-                # Raw files get deleted. A map is never traded for one made from fewer of them.
-                if old and old.is_mapped and old.images_found > new.record.images_found:
-                    new = self._existing(old) or new
-                self._add(new, is_new=new.record is not old)
-                records[new.record.start] = new.record
-            for start, old in earlier.items():
-                if start not in records and (kept := self._existing(old)):
-                    self._add(kept, is_new=False)
-                    records[start] = old
-        self._commit(records)
-        return records
-
-    def _existing(self, record: WindowRecord) -> WindowMap | None:
-        if not record.is_mapped:
-            return WindowMap(record)
-        rasters = self._store.salvage(record.start)
-        return WindowMap(record, rasters) if rasters else None
-
-    def _add(self, window: WindowMap, *, is_new: bool) -> None:
-        store, record = self._store, window.record
-        for name in store.outputs if "geotiff" in store.run.formats else ():
-            path = store.paths.geotiff(name, record.start, store.window)
-            if not record.is_mapped:
-                path.unlink(missing_ok=True)
-                path.with_suffix(".qml").unlink(missing_ok=True)
-            elif is_new or not path.exists():
-                write_cog(path, window.rasters[name], store.grid, BANDS[name], self._tags(record))
-        if record.is_mapped and "netcdf" in store.run.formats:
-            self._put = self._put or self._open_netcdf()
-            step = (record.start - self._day) // store.window
-            for name, values in window.rasters.items():
-                self._put(BANDS[name].name, values, step)
-            self._put(VALID_FRACTION.name, record.valid_fraction, step)
-            self._put(INTERPOLATED_IMAGES.name, len(record.interpolated_images), step)
-
-    def _tags(self, record: WindowRecord) -> dict[str, str]:
-        return self._store.run.tags | {
-            "start": format_time(record.start),
-            "end": format_time(record.start + self._store.window),
-            "sensor": record.sensor,
-            "interpolated_images": " ".join(map(format_time, record.interpolated_images)) or "none",
-        }
-
-    def _open_netcdf(self) -> Put:
-        store = self._store
-        windows = Windows.touching(Period(self._day, self._day + DAY), store.window)
-        return self._files.enter_context(
-            netcdf_writer(
-                store.paths.netcdf(self._day),
-                store.grid,
-                [BANDS[name] for name in store.outputs],
-                store.run.tags,
-                pd.IntervalIndex.from_arrays(windows.starts, windows.ends, closed="left"),
-                series=(VALID_FRACTION, INTERPOLATED_IMAGES),
+    def add(self, window: Staged) -> None:
+        self.unreadable |= window.unreadable
+        if window.record.is_mapped:
+            self.states[window.state] += 1
+        if window.screened:
+            screened = {**window.record.screened_images, **window.screened}
+            self.records[window.record.start] = window.record.model_copy(
+                update={"screened_images": screened}
             )
-        )
-
-    def _commit(self, records: dict[dt.datetime, WindowRecord]) -> None:
-        paths = self._store.paths
-        if any(record.is_mapped for record in records.values()):
-            day = DayRecord(windows=[records[start] for start in sorted(records)])
-            write_whole(paths.day_record(self._day), day.model_dump_json(indent=1))
-        else:
-            paths.netcdf(self._day).unlink(missing_ok=True)
-            paths.day_record(self._day).unlink(missing_ok=True)
+        elif not window.record.is_mapped:
+            self.records[window.record.start] = window.record
+        if window.cause:
+            self.causes[window.cause] += 1
 
 
-def existing_store(folder: Path, *, overwrite: bool) -> MapStore | None:
-    """The maps that a folder already holds, if any."""
-    if folder.exists() and not folder.is_dir():
-        raise RainmapError(f"{folder} is a file. Give a folder for the maps.")
-    try:
-        return MapStore(folder) if FolderPaths(folder).run.exists() else None
-    except UnreadableFileError:
-        if overwrite:
-            return None
-        raise
+class _Commit(NamedTuple):
+    day: dt.datetime
+    staged: list[Staged]
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What each worker is sent, once."""
+
+    stage: Stage
+    make: Callable[[Any, Stage], Iterable[Staged]]
+
+    def __call__(self, task: Job | _Commit) -> list[Staged]:
+        if not isinstance(task, _Commit):
+            return list(self.make(task, self.stage))
+        self.stage.commit(*task, self.stage.store.records(task.day))
+        return []
+
+
+def existing_run(folder: Path) -> RunRecord | recovery.Witness | None:
+    """How a folder's maps were made: from `run.json`, or else from any raster that survives."""
+    paths = FolderPaths(folder)
+    with suppress(UnreadableFileError):
+        if paths.run.is_file():
+            return MapStore(folder).run
+    return recovery.find_witness(paths)
 
 
 class FolderWriter:
-    """Changes nothing until the first valid map comes, so a run that fails costs nothing."""
+    """Other maps are not touched until the first valid one comes, so a failed run costs nothing."""
 
     def __init__(
-        self, folder: Path, wanted: RunRecord, save_model: Callable[[Path], None], overwrite: bool
+        self,
+        folder: Path,
+        staging: Path,
+        wanted: RunRecord,
+        save_model: SaveModel | None,
+        overwrite: bool,
     ) -> None:
-        old = existing_store(folder, overwrite=overwrite)
-        differences = old.run.differences(wanted) if old else []
-        if not old and next(FolderPaths(folder).map_files(), None):
-            differences = ["it has no run.json to say how they were made"]
-        if differences and not overwrite:
+        self._old = existing_run(folder)
+        self._differences = self._old.differences(wanted) if self._old else []
+        if self._differences and not overwrite:
             raise RainmapError(
-                f"{folder} holds other maps: {'; '.join(differences)}. "
-                "Choose another folder, or add --overwrite to replace them all."
+                f"{folder} holds other maps: {'; '.join(self._differences)}. Choose another "
+                f"folder, or add {option('overwrite', True)} to replace them all."
             )
-        self._continues = bool(old and not differences)
-        self._redo = overwrite
-        self._save_model = save_model
-        self._begun = False
-        self._open_month: dt.datetime | None = None
-        self._inventories: dict[dt.datetime, Inventory] = {}  # of the last month asked about
-        self.store = MapStore(
-            folder, _merged(old.run, wanted) if old and not differences else wanted
+        continues = bool(self._old) and not self._differences
+        if continues:
+            wanted = _merged(self._old, wanted, FolderPaths(folder))
+        self.store = MapStore(folder, wanted)
+        self.stage = Stage(
+            MapStore(folder.absolute(), wanted), staging.absolute() / "days", continues
         )
+        self.stage.folder.mkdir()
+        self._save_model, self._begun = save_model, False
+        self._committing: Counter[dt.datetime] = Counter()  # by month
 
-    def records(self, day: pd.Timestamp) -> dict[dt.datetime, WindowRecord]:
-        return self.store.records(day) if self._continues or self._begun else {}
-
-    def is_current(self, record: WindowRecord | None, fingerprint: str) -> bool:
-        """Whether a window was made from the images that there are now, and is still whole."""
-        if self._redo or record is None:
-            return False
-        return record.fingerprint == fingerprint and self.has_all_files(record)
-
-    def has_all_files(self, record: WindowRecord) -> bool:
-        """Quick if asked in order of time."""
-        month = _month_of(record.start)
-        if month not in self._inventories:
-            self._inventories = {month: Inventory(self.store, month)}
-        return self._inventories[month].is_whole(record)
-
-    def write_day(
-        self, day: pd.Timestamp, maps: Iterator[WindowMap]
-    ) -> dict[dt.datetime, WindowRecord]:
-        """Give the day's records as they then stand."""
-        held: list[WindowMap] = []
-        if not self._begun:
-            for window in maps:
-                held.append(window)
-                if window.record.is_mapped or self._continues:
-                    break
-            else:
-                return {window.record.start: window.record for window in held}
+    def prepare(self, windows: Windows, mappable: Callable[[], Windows]) -> None:
+        """Mend the folder, or check that replacing its maps would lose none beyond this run's."""
+        if self._old and self._differences:
+            self._refuse_to_lose_maps(self._old.window, mappable())
+        elif self._old:
             self._begin()
-        if self._open_month != _month_of(day):
-            if self._open_month:
-                self.finish()  # so that a long run can be watched as it grows
-            self._open_month = _month_of(day)
-            open_month(self.store, day)
-        self._inventories = {}
-        return DayWriter(self.store, day).write(chain(_draining(held), maps))
+            self._repair(windows)
+
+    def _repair(self, windows: Windows) -> None:
+        paths, wanted = self.store.paths, set(windows.starts.floor(DAY).to_pydatetime())
+        if isinstance(self._old, recovery.Witness):
+            months = recovery.months_to_check(paths, paths.months())
+        else:
+            months = recovery.months_to_check(paths, wanted)
+        days = []
+        for month in months:
+            for folder in paths.month_folders(month):
+                remove_partial_files(folder, recursive=False)
+            damaged = list(recovery.damaged_days(self.store, month, wanted))
+            if damaged or recovery.has_empty_index(paths, month):
+                open_month(self.store, month)
+            days += damaged
+        if days:
+            logger.info("Writing %s again from the files that survive.", counted(len(days), "day"))
+            stage = self.stage
+            self._committing.update(map(month_of, days))
+            mended = bounded_map(
+                lambda day: recovery.repair_day(stage, day), days, task_bytes=stage.store.map_bytes
+            )
+            if lost := sum(mended):
+                logger.warning("The files of %s were lost.", counted(lost, "map"))
+            self._committing.clear()
+
+    def write(
+        self,
+        windows: Windows,
+        jobs: Callable[[Pool], Iterator[Job]],
+        make: Callable[[Any, Stage], Iterable[Staged]],
+        start_pool: Callable[[Callable[[Any], list[Staged]]], AbstractContextManager[Pool]],
+    ) -> Outcome:
+        """Have workers `make` each job, and commit each day once all of its windows are staged.
+
+        Only a few jobs are under way at once, so memory does not grow with the archive.
+        """
+        outcome = Outcome()
+        if not len(windows):
+            return outcome
+        with (
+            start_pool(_Work(self.stage, make)) as pool,
+            progress_bar("Mapping windows", len(windows)) as advance,
+        ):
+            try:
+                for window in self._run(windows, jobs(pool), pool):
+                    outcome.add(window)
+                    advance(1)
+            except BaseException:
+                with suppress(OSError):  # which tells the workers to stop
+                    self.stage.folder.rename(self.stage.folder.with_name("stopped"))
+                raise
+        return outcome
+
+    def _run(self, windows: Windows, jobs: Iterator[Job], pool: Pool) -> Iterator[Staged]:
+        awaited = Counter(windows.starts.floor(DAY).to_pydatetime())
+        staged: dict[dt.datetime, list[Staged]] = defaultdict(list)
+        finished: queue.SimpleQueue[tuple[Job | _Commit, Future]] = queue.SimpleQueue()
+        running: dict[Future, Job | _Commit] = {}
+        ready: deque[_Commit] = deque()
+        indexed = time.monotonic()
+
+        def start(task: Job | _Commit) -> None:
+            running[future := pool.submit(task)] = task
+            future.add_done_callback(lambda _: finished.put((task, future)))
+
+        while True:
+            mapping = sum(not isinstance(task, _Commit) for task in running.values())
+            for _, job in zip(range(pool.room() - mapping), jobs, strict=False):
+                start(job)
+            if not running:
+                return
+            task, future = pool.wait(finished)
+            del running[future]
+            for window in future.result():
+                day = day_of(window.record.start)
+                staged[day].append(window)
+                awaited[day] -= 1
+                if not awaited[day] and self._is_worth_committing(day, own := staged.pop(day)):
+                    ready.append(_Commit(day, own))
+                    if any(one.record.is_mapped for one in own):
+                        self._begin()
+                yield window
+            while self._begun and ready:
+                open_month(self.store, ready[0].day)
+                self._committing[month_of(ready[0].day)] += 1
+                start(ready.popleft())
+            if isinstance(task, _Commit):
+                self._committing[month_of(task.day)] -= 1
+                if time.monotonic() - indexed > _INDEX_SECONDS:
+                    self.finish()
+                    indexed = time.monotonic()
+
+    def _is_worth_committing(self, day: dt.datetime, staged: Sequence[Staged]) -> bool:
+        earlier = self.store.records(day) if self.stage.continues else {}
+        if not earlier:
+            return any(window.record.is_worth_keeping for window in staged)
+        return any(
+            window.record != earlier.get(window.record.start)
+            or (window.state == "new" and window.record.is_mapped)
+            for window in staged
+        )
 
     def finish(self) -> None:
         """Bring `run.json`, the catalogue and the projects up to date with the maps."""
-        if self._begun or self._continues:
-            self._open_month = None
-            coverage = update_index(self.store)
-            self.store.run = self.store.run.model_copy(update={"coverage": coverage})
-            self._write_run()
+        if self._begun:
+            coverage = update_index(self.store, unfinished=set(+self._committing))
+            self._write_run(self.store.run.model_copy(update={"coverage": coverage}))
 
     def _begin(self) -> None:
+        if self._begun:
+            return
         paths = self.store.paths
-        if not self._continues:
+        for folder in paths.top_folders():
+            remove_partial_files(folder, recursive=False)
+        if not self.stage.continues:
             remove_index(self.store)
-            remove(paths.map_files(), paths.root)
-        if not self._continues or not paths.model.exists():
-            self._save_model(paths.model)
-        self._write_run()
+            remove(chain(paths.map_files(), [paths.model]), paths.root)
+        if self._save_model:
+            self._save_model(copy := self.stage.folder / paths.model.name)
+            write_if_changed(paths.model, copy.read_bytes(), durable=True)
+        self._write_run(self.store.run)
         self._begun = True
 
-    def _write_run(self) -> None:
-        write_if_changed(self.store.paths.run, self.store.run.model_dump_json(indent=1).encode())
+    def _write_run(self, run: RunRecord) -> None:
+        write_if_changed(self.store.paths.run, run.model_dump_json(indent=1).encode(), durable=True)
+
+    def _refuse_to_lose_maps(self, window: dt.timedelta, covered: Windows) -> None:
+        if not len(covered):
+            return  # nothing will be mapped, so nothing will be replaced
+        periods = merge_windows(covered)
+        starts, ends = (
+            pd.DatetimeIndex([getattr(p, e) for p in periods]) for e in ("start", "end")
+        )
+        old = recovery.mapped_windows(self.store.paths, window)
+        within = starts.searchsorted(old.starts, "right") - 1
+        outside = old.starts[(within < 0) | (old.ends > ends[within])]
+        if len(outside):
+            raise RainmapError(
+                f"{self.store.paths.root} holds other maps: {'; '.join(self._differences)}. "
+                f"Replacing them would delete {counted(len(outside), 'map')} that this run does "
+                f"not cover, from {format_time(outside[0])} to {format_time(outside[-1])}. "
+                "Write to a new folder, and delete the old one when you no longer need it."
+            )
 
 
 @contextmanager
 def writing(
-    folder: Path, wanted: RunRecord, save_model: Callable[[Path], None], *, overwrite: bool
+    folder: Path, wanted: RunRecord, save_model: SaveModel | None, *, overwrite: bool
 ) -> Iterator[FolderWriter]:
-    FolderWriter(folder, wanted, save_model, overwrite)  # refuse before touching the folder
-    with sole_writer(FolderPaths(folder).lock, folder):
-        _clear_killed_run(FolderPaths(folder))
-        writer = FolderWriter(folder, wanted, save_model, overwrite)
+    with claim(folder, FolderPaths.LOCK) as staging:
+        writer = FolderWriter(folder, staging, wanted, save_model, overwrite)
         try:
             yield writer
         except BaseException:
@@ -230,31 +290,20 @@ def writing(
         writer.finish()
 
 
-def _merged(old: RunRecord, new: RunRecord) -> RunRecord:
+def _merged(
+    old: RunRecord | recovery.Witness | None, new: RunRecord, paths: FolderPaths
+) -> RunRecord:
     """A format, once in a folder, is kept up to date, or its files would go stale unseen."""
+    if not isinstance(old, RunRecord):
+        found = {".tif": "geotiff", ".nc": "netcdf"}
+        formats = {found[path.suffix] for path in paths.map_files() if path.suffix in found}
+        return new.with_formats(formats)
     position = old.satellite_longitude
-    return old.model_copy(
+    return old.with_formats(new.formats).model_copy(
         update={
             "rainmap_version": new.rainmap_version,
-            "formats": tuple(sorted({*old.formats, *new.formats})),
             "sensors": tuple(sorted({*old.sensors, *new.sensors})),
             "satellite_longitude": new.satellite_longitude if position is None else position,
+            "provenance": old.provenance.anonymised(),
         }
     )
-
-
-def _draining(held: list[WindowMap]) -> Iterator[WindowMap]:
-    """Let go of each map once it is passed on."""
-    while held:
-        yield held.pop(0)
-
-
-def _month_of(time: dt.datetime) -> dt.datetime:
-    return dt.datetime(time.year, time.month, 1)
-
-
-def _clear_killed_run(paths: FolderPaths) -> None:
-    """Look only where one can have left something: an archive is too large to search."""
-    unfinished = [month for month in paths.months() if not paths.month_record(month).exists()]
-    for folder in chain(paths.top_folders(), *map(paths.month_folders, unfinished)):
-        remove_partial_files(folder, recursive=False)

@@ -3,14 +3,28 @@
 import queue
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.text import option
+
+_CPU_BATCH_BYTES = 2**25  # larger batches fall out of the cache and run slower
+_MPS_BATCH_BYTES = 2**29
+_CUDA_STREAMS = 2  # one transfers while the other computes; more would only split the memory
+
+_streams: dict[torch.device, queue.SimpleQueue[torch.cuda.Stream]] = {}
+_making_streams = threading.Lock()
+_mps_turn = threading.Lock()  # Metal has one command queue, which threads cannot share safely
+_settings_lock = threading.Lock()
+_defaults: list[int] = []  # a new thread's count, once for each block that has changed it
+_precisions: list[list[tuple[Any, str]]] = []  # what each block that is under way has changed
 
 
 def check_device_name(name: str) -> str:
@@ -25,66 +39,93 @@ def resolve_device(name: str) -> torch.device:
     """`auto` takes CUDA, then Apple's MPS, then the CPU. A named device must be present."""
     name = check_device_name(name)
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     chosen = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
     if chosen not in present:
         raise RainmapError(
             f"The device {name} is not available to torch {torch.__version__} on this machine. "
-            f"Use --device auto, or one of: {', '.join(present)}."
+            f"Use {option('device', 'auto')}, or one of: {', '.join(present)}."
         )
-    if chosen.startswith("cuda"):
-        # TensorFloat-32, the default for convolutions, keeps too few digits to match the CPU.
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cuda.matmul.allow_tf32 = False
     return torch.device(chosen)
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    """Each thread has its own count, but a new thread starts with whichever was set last."""
+    with _settings_lock:
+        before = torch.get_num_threads()
+        _defaults.append(_defaults[0] if _defaults else _on_new_thread(torch.get_num_threads))
+        torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        with _settings_lock:
+            default = _defaults.pop()
+            torch.set_num_threads(before)
+            if not _defaults and before != default:
+                _on_new_thread(torch.set_num_threads, default)
 
 
-Compute = Callable[[Tensor, slice], dict[str, Tensor]]  # a batch, and which items it holds
+def _on_new_thread(call: Callable[..., Any], *arguments: int) -> Any:
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call, *arguments).result()
 
-_CPU_BATCH_BYTES = 2**25  # larger batches fall out of the cache and run slower
-_MPS_BATCH_BYTES = 2**29
-_CUDA_STREAMS = 2  # one transfers while the other computes; more would only split the memory
 
-_streams: dict[torch.device, queue.SimpleQueue[torch.cuda.Stream]] = {}
-_making_streams = threading.Lock()
-_mps_turn = threading.Lock()  # Metal has one command queue, which threads cannot share safely
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """TensorFloat-32 and bfloat16 keep too few digits for every device to give the same map."""
+    backends: Any = torch.backends
+    operations = [backends.mkldnn.conv, backends.mkldnn.matmul]
+    operations += [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    with _settings_lock:
+        reduced = [one for one in operations if one.fp32_precision not in ("ieee", "none")]
+        _precisions.append([(one, one.fp32_precision) for one in reduced])
+        for operation in reduced:
+            operation.fp32_precision = "ieee"
+    try:
+        with torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
+            yield
+    finally:
+        with _settings_lock:
+            changed = _precisions.pop()
+            if _precisions:  # other threads still need it, and the last will restore it
+                _precisions[-1] += changed
+            for operation, precision in () if _precisions else changed:
+                operation.fp32_precision = "none"  # which inherits, as it may have done before
+                if operation.fp32_precision != precision:
+                    operation.fp32_precision = precision
 
 
 def run_in_batches(
-    compute: Compute, items: np.ndarray, device: torch.device, bytes_per_item: int
-) -> dict[str, np.ndarray]:
-    """Batches are sized from the device's free memory, and halved when it runs out."""
-    parts: list[dict[str, np.ndarray]] = []
-    done = 0
-    with torch.inference_mode(), _turn_on(device):
-        size = max(_batch_bytes(device) // bytes_per_item, 1)
-        while done < len(items):
-            some = slice(done, min(done + size, len(items)))
+    compute: Callable[[Tensor], dict[str, Tensor]],
+    items: Sequence[np.ndarray] | np.ndarray,
+    device: torch.device,
+    bytes_per_item: int,
+) -> Iterator[dict[str, np.ndarray]]:
+    """Give the outputs for each item, which are all of one shape.
+
+    Batches are sized from the device's free memory, and halved when it runs out.
+    """
+    done, most = 0, len(items)
+    while done < len(items):
+        with torch.inference_mode(), _turn_on(device), _full_precision(device):
+            size = min(max(_batch_bytes(device) // bytes_per_item, 1), most, len(items) - done)
             try:
-                outputs = compute(_send(items[some], device), some)
+                outputs = compute(_send(np.stack(items[done : done + size]), device))  # type: ignore[arg-type]
             except RuntimeError as error:
                 if not _is_out_of_memory(error):
                     raise
-                size = (some.stop - done) // 2
-                if not size:
+                if not (most := size // 2):
                     raise RainmapError(
                         f"{device} has too little free memory for one tile. "
-                        "Close other programs that use it, or use --device cpu."
+                        f"Close other programs that use it, or use {option('device', 'cpu')}."
                     ) from error
-            else:
-                parts.append({name: value.cpu().numpy() for name, value in outputs.items()})
-                done = some.stop
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+                continue
+            arrays = {name: value.cpu().numpy() for name, value in outputs.items()}
+        yield from (
+            {name: values[index] for name, values in arrays.items()} for index in range(size)
+        )
+        done += size
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:
@@ -100,7 +141,7 @@ def _batch_bytes(device: torch.device) -> int:
 
 
 def _send(items: np.ndarray, device: torch.device) -> Tensor:
-    batch = torch.from_numpy(np.require(items, requirements=["C", "W"]))
+    batch = torch.from_numpy(items)
     if device.type == "cuda":
         return batch.pin_memory().to(device, non_blocking=True)
     return batch.to(device)

@@ -41,7 +41,7 @@ def test_real_hrit_with_its_missing_image(real_data, tmp_path):
     files, cube = list(real_data.glob("seviri-hrit/2020-09-06/*")), tmp_path / "cube.zarr"
     api.ingest([file for file in files if "0015-" not in file.name], "north-ghana", cube)
     with pytest.raises(RainmapError, match="too many images are missing"):
-        api.predict(cube, "north-ghana", **RULE)
+        api.predict(cube, "north-ghana", **RULE).load()
     api.ingest(files, "north-ghana", cube)
     ours, theirs = (api.predict(imagery, "north-ghana", **RULE) for imagery in (cube, files))
     xr.testing.assert_equal(ours, theirs)

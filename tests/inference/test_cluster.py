@@ -29,7 +29,7 @@ def job(tmp_path_factory):
     def run(output=None, imagery=folder, region=region_of(imagery, 16, 15), **options):  # noqa: B008
         return api.predict(imagery, region, output, model=model, tile=20, **options)
 
-    return SimpleNamespace(run=run, folder=folder, expected=run())
+    return SimpleNamespace(run=run, folder=folder, expected=run().load())
 
 
 @pytest.fixture

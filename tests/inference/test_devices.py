@@ -12,10 +12,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 
 from rainmap import api
 from rainmap.core.errors import RainmapError
-from rainmap.inference import worker
+from rainmap.inference import mapper
 from rainmap.models import devices as batching
 from rainmap.models.devices import resolve_device, run_in_batches
 from rainmap.models.model import cold_cloud
@@ -27,28 +28,28 @@ ITEMS = np.arange(20, dtype=np.float32)
 
 @pytest.mark.parametrize("arch", ["cold-cloud", "cloud-stats", "rainrunner", "rainrunner-r"])
 def test_a_model_and_its_batches_go_to_the_device_and_stay_there(arch, monkeypatch):
-    monkeypatch.setattr(worker, "resolve_device", torch.device)
+    monkeypatch.setattr(mapper, "resolve_device", torch.device)
     original = cold_cloud() if arch == "cold-cloud" else untrained(arch)
-    model, device = worker.TileMapper(original, "meta").on_device()
+    model, device = mapper.Mapper(original, "meta", None, None, 1).on_device()
     side = model.margin(3.0).total + 4
     outputs = {}
 
-    def compute(kelvin, some):
+    def compute(kelvin):
         outputs.update(model(kelvin, 3.0))
         return {}  # a meta tensor has no values to bring back
 
-    run_in_batches(compute, np.zeros((2, 6, 1, side, side), np.float32), device, 1)
+    list(run_in_batches(compute, np.zeros((2, 6, 1, side, side), np.float32), device, 1))
 
     found = {name: (value.device, value.shape) for name, value in outputs.items()}
     assert found == dict.fromkeys(original.outputs, (META, (2, 4, 4)))
     assert all(weights.is_cpu for weights in original.state_dict().values())
 
 
-def test_a_worker_copies_the_model_once(monkeypatch):
-    monkeypatch.setattr(worker, "resolve_device", resolve := Mock(return_value=CPU))
+def test_a_worker_copies_the_model_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(mapper, "resolve_device", resolve := Mock(return_value=CPU))
     imagery = clouds(24, (40, 40))
 
-    api.predict(imagery, region_of(imagery, 16, 15), model=untrained(), tile=4)
+    api.predict(imagery, region_of(imagery, 16, 15), tmp_path, model=untrained(), tile=4)
 
     assert resolve.call_count == 1
 
@@ -56,32 +57,66 @@ def test_a_worker_copies_the_model_once(monkeypatch):
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("no room"), RuntimeError("MPS backend out of memory")]
 )
-def test_batches_are_halved_until_they_fit(error):
-    tried = []
-
-    def compute(batch, some):
-        tried.append(len(batch))
-        if len(batch) > 3 or (some.start >= 16 and len(batch) > 1):  # memory shrinks on the way
+def test_batches_shrink_until_they_fit(error):
+    def compute(batch):
+        if len(batch) > 3 or (batch[0] >= 16 and len(batch) > 1):  # memory shrinks on the way
             raise error
-        return {"double": 2 * batch, "position": torch.arange(20)[some]}
+        return {"double": 2 * batch}
 
     outputs = run_in_batches(compute, ITEMS, CPU, 1)
 
-    assert tried == [20, 10, 5, *[2] * 9, *[1] * 4]
-    np.testing.assert_array_equal(outputs["double"], 2 * ITEMS)
-    np.testing.assert_array_equal(outputs["position"], ITEMS)
+    np.testing.assert_array_equal([one["double"] for one in outputs], 2 * ITEMS)
+
+
+def test_a_batch_for_a_gpu_spans_tiles_windows_and_days(monkeypatch, tmp_path):
+    imagery, model, sizes = clouds(24 * 2, (40, 41), interval="1h"), untrained(minutes=60), []
+    region = region_of(imagery, 16, 15)  # 9 × 10 pixels, so 2 × 2 tiles
+    expected = api.predict(imagery, region, model=model).load()
+    model.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    monkeypatch.setattr("rainmap.api._predict.resolve_device", torch.device)
+    monkeypatch.setattr(mapper, "resolve_device", lambda name: CPU)
+    monkeypatch.setattr(batching, "_CPU_BATCH_BYTES", 2**40)
+
+    found = api.predict(imagery, region, tmp_path, model=model, device="cuda", tile=5)
+
+    assert sizes == [16 * 4]
+    xr.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("output", [None, "maps"])
+def test_the_callers_torch_settings_are_neither_used_nor_changed(output, tmp_path, monkeypatch):
+    def settings():
+        backends = torch.backends
+        precisions = (backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul)
+        return torch.get_num_threads(), *(one.fp32_precision for one in precisions)
+
+    imagery, model, inside = clouds(24, (40, 40)), untrained(), set()
+    model.register_forward_pre_hook(lambda *_: inside.add(settings()))
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        before, folder = settings(), output and tmp_path / output
+        api.predict(imagery, region_of(imagery, 16, 15), folder, model=model).load()
+        with ThreadPoolExecutor(1) as new_thread:
+            after = {settings(), new_thread.submit(settings).result()}
+    finally:
+        torch.set_num_threads(threads)
+
+    assert inside == {(1, "ieee", "ieee", "ieee")}
+    assert after == {before} == {(3, "tf32", "tf32", "tf32")}
 
 
 def test_a_device_with_no_room_for_one_item_is_named():
     with pytest.raises(RainmapError, match="meta has too little free memory"):
-        run_in_batches(Mock(side_effect=torch.OutOfMemoryError()), ITEMS, META, 1)
+        next(run_in_batches(Mock(side_effect=torch.OutOfMemoryError()), ITEMS, META, 1))
 
 
 def test_other_failures_are_not_taken_for_a_lack_of_memory():
     compute = Mock(side_effect=RuntimeError("shapes differ"))
 
     with pytest.raises(RuntimeError, match="shapes differ"):
-        run_in_batches(compute, ITEMS, CPU, 1)
+        next(run_in_batches(compute, ITEMS, CPU, 1))
 
     assert compute.call_count == 1
 
@@ -105,14 +140,10 @@ def fake_cuda(monkeypatch):
 
 
 @pytest.mark.usefixtures("fake_cuda")
-def test_choosing_a_gpu_turns_tensorfloat_off():
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-
+def test_choosing_a_gpu():
     chosen = [str(resolve_device(name)) for name in ("auto", "cuda", " CUDA:1", "cpu")]
 
     assert chosen == ["cuda:0", "cuda:0", "cuda:1", "cpu"]
-    assert not torch.backends.cudnn.allow_tf32
-    assert not torch.backends.cuda.matmul.allow_tf32
     with pytest.raises(RainmapError, match="one of: cuda:0, cuda:1"):
         resolve_device("cuda:2")
 
@@ -121,7 +152,7 @@ def test_choosing_a_gpu_turns_tensorfloat_off():
 def test_gpu_batches_are_sized_from_free_memory_and_run_two_at_a_time():
     sizes, inside, crowds = set(), set(), []
 
-    def compute(batch, some):
+    def compute(batch):
         sizes.add(len(batch))
         inside.add(threading.get_ident())
         time.sleep(0.005)
@@ -130,7 +161,7 @@ def test_gpu_batches_are_sized_from_free_memory_and_run_two_at_a_time():
         return {"same": batch}
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: run_in_batches(compute, ITEMS, CUDA, 100), range(8)))
+        list(pool.map(lambda _: list(run_in_batches(compute, ITEMS, CUDA, 100)), range(8)))
 
     assert sizes == {5}
     assert max(crowds) == 2

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -34,11 +36,16 @@ IMAGERY = clouds(9, start="2020-07-01T21:00", interval="1h")  # three windows on
 def before_each_change(action):
     """Call `action` whenever a file is about to be put in place or removed."""
 
+    one_at_a_time = threading.RLock()
+
     def hooked(change):
         def changed(path, *arguments, **options):
-            if os.path.lexists(path):
-                action()
-            return change(path, *arguments, **options)
+            if ".rainmap-staging" in str(arguments[0] if arguments else path):
+                return change(path, *arguments, **options)
+            with one_at_a_time:
+                if os.path.lexists(path) and not options.get("dir_fd"):
+                    action()
+                return change(path, *arguments, **options)
 
         return changed
 
@@ -79,7 +86,9 @@ def test_a_kill_at_any_moment(scenario, tmp_path):
     moments = []
 
     def copy():
-        moments.append(shutil.copytree(folder, tmp_path / f"moment-{len(moments)}"))
+        moments.append(tmp_path / f"moment-{len(moments)}")
+        with suppress(shutil.Error):  # other threads go on changing what is staged
+            shutil.copytree(folder, moments[-1])
 
     with before_each_change(copy):
         run(folder)
@@ -132,7 +141,7 @@ def paused_midway(command, folder):
 
     with start_rainmap(*command, "-o", folder, preexec_fn=heed_ctrl_c) as process:
         try:
-            wait_until(lambda: any(folder.glob("geotiff/*/*/mask_20200702T06*")) or process.poll())
+            wait_until(lambda: any(folder.glob("records/*/*/20200701.json")) or process.poll())
             process.send_signal(signal.SIGSTOP)
             yield process
         finally:
@@ -143,7 +152,7 @@ def test_a_second_run_is_refused_until_the_first_is_killed(rainmap, long_job, tm
     command, clean = long_job
     with paused_midway(command, tmp_path) as first:
         refused = rainmap(*command, "-o", tmp_path)
-        assert list(tmp_path.rglob(".*partial"))  # which the refused run must leave alone
+        assert list(tmp_path.glob(".rainmap-staging/*"))  # which the refused run must leave alone
 
     resumed = rainmap(*command, "-o", tmp_path)
 
@@ -182,7 +191,7 @@ def test_a_disk_that_really_fills(long_job, tmp_path):
     result = subprocess.run([*private, *child], capture_output=True, text=True, cwd=PROJECT)
 
     assert result.returncode == 0, result.stderr
-    errors = [line for line in result.stderr.splitlines() if "Mapping windows" not in line]
+    errors = [line for line in result.stderr.splitlines() if not re.match("Mapping|Writing", line)]
     assert len(errors) > 5
     for error in errors:
         assert os.strerror(errno.ENOSPC) in error or "Is the disk full?" in error

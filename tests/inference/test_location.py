@@ -108,4 +108,4 @@ def test_pixels_outside_a_polygon_are_nodata_and_no_problem(tmp_path):
 
     inside = (maps["lon"] + 2) / 0.25 + (11 - maps["lat"]) / 0.26 < 1
     np.testing.assert_array_equal(maps["rain_mask"][0].notnull(), inside.T)
-    assert (maps["valid_fraction"].item(), maps["problem"].item()) == (1, "")
+    assert (maps["valid_fraction"].values.item(), maps["problem"].values.item()) == (1, "")

@@ -57,7 +57,7 @@ def test_a_window_that_lacks_two_images_in_a_row_is_nodata(rainmap, tmp_path):
 def test_a_pixel_that_stays_missing_blanks_every_pixel_that_would_see_it():
     imagery, model = clouds(6, (90, 90)), untrained()
     region = region_of(imagery, 16, 15)
-    clean = api.predict(imagery, region, model=model)
+    clean = api.predict(imagery, region, model=model).load()
     imagery[2:4, 40, 50] = np.nan
 
     maps = api.predict(imagery, region, model=model, tile=20)
@@ -67,7 +67,7 @@ def test_a_pixel_that_stays_missing_blanks_every_pixel_that_would_see_it():
     blank[:, 9:41, 19:51] = True
     for name in ("rain_mask", "rain_probability"):
         np.testing.assert_allclose(maps[name], clean[name].where(~blank), atol=1e-5)
-    assert maps["problem"].item() == "pixels or scan lines are missing"
+    assert maps["problem"].values[0] == "pixels or scan lines are missing"
 
 
 @pytest.mark.parametrize(("bad_images", "blank"), [((1,), False), ((1, 2), True)])
@@ -96,7 +96,7 @@ def test_without_the_models_margin_the_edge_is_nodata():
     valid = np.zeros((40, 40), bool)
     valid[16:25, 16:25] = True
     np.testing.assert_array_equal(maps["rain_mask"][0].notnull(), valid)
-    assert "margin" in maps["problem"].item()
+    assert "margin" in maps["problem"].values[0]
 
 
 def test_a_probability_that_is_not_a_number_is_nodata():

@@ -184,7 +184,7 @@ def test_other_maps_are_refused(run, maps, change, part):
     run()
     before = stamps(maps)
 
-    with pytest.raises(RainmapError, match=f"its {part} is .*--overwrite"):
+    with pytest.raises(RainmapError, match=f"its {part} is .*overwrite=True"):
         run(**change)
 
     assert stamps(maps) == before

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rainmap import api
-from rainmap.inference import sizes
-from rainmap.inference.schedulers import Scheduler
+from rainmap.core import workers
+from rainmap.inference import mapper
+from rainmap.models.model import cold_cloud
 from tests.support.mapping import clouds, region_of, untrained
 
 
@@ -67,43 +68,40 @@ def test_reading_in_strips_changes_neither_the_maps_nor_their_records(monkeypatc
     imagery[8, :60] = np.nan  # all of some strips, but only part of the image
     imagery[13:15, 100] = np.nan
     region = region_of(imagery, 16, 15)
-    whole = api.predict(imagery, region, model=model)
+    whole = api.predict(imagery, region, model=model).load()
 
-    monkeypatch.setattr(sizes, "_READ_BYTES", 4 * 6 * 9 * 20)
+    monkeypatch.setattr(mapper, "_READ_BYTES", 4 * 6 * 9 * 20)
     strips = api.predict(imagery, region, model=model)
 
     assert whole["interpolated_images"].to_numpy().tolist() == [1, 0, 0]
     xr.testing.assert_allclose(strips, whole, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("workers", "job_bytes", "most"),
-    [([2], 1, 4), ([4, 4, 4], 1, 14), ([16], 2**31, 1), ([16, 16], 2**29, 4), ([], 1, 1)],
-)
-def test_only_a_few_jobs_are_under_way_however_long_the_archive(workers, job_bytes, most):
-    started = []
+@pytest.mark.parametrize("cores", [1, 3, 16])
+def test_any_number_of_cores_gives_the_same_folder(monkeypatch, tmp_path, cores):
+    imagery, model = clouds(30, (40, 45), interval="1h"), untrained(minutes=60)
+    region = region_of(imagery, 16, 15)
+    expected = api.predict(imagery, region, model=model).load()
+    monkeypatch.setattr(workers, "core_count", lambda: cores)
 
-    def submit(graph):
-        started.append(graph)
-        return lambda: graph
+    found = api.predict(imagery, region, tmp_path, model=model, tile=4)
 
-    jobs = Scheduler(submit, lambda: workers).stream(((n, n) for n in range(100)), job_bytes)
-    results, under_way = zip(*((result, len(started) - n) for n, result in jobs), strict=True)
-
-    assert results == tuple(range(100))
-    assert max(under_way) == most
+    xr.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
 
 
-def test_workers_that_join_late_are_given_work():
-    workers, started = [1], []
-    scheduler = Scheduler(lambda graph: started.append(graph) or (lambda: graph), lambda: workers)
-    jobs = scheduler.stream(((n, n) for n in range(100)), 1)
-    next(jobs)
+def test_only_a_few_days_are_under_way_however_long_the_archive(monkeypatch, tmp_path):
+    monkeypatch.setattr(workers, "core_count", lambda: 2)
+    imagery, model, staged = clouds(24 * 20, interval="1h"), cold_cloud(), []
+    model.register_forward_pre_hook(
+        lambda *_: staged.extend(
+            len(list(days.iterdir())) for days in tmp_path.glob(".rainmap-*/*/days")
+        )
+    )
 
-    workers += [8] * 5
-    next(jobs)
+    maps = api.predict(imagery, region_of(imagery), tmp_path, model=model, format="netcdf")
 
-    assert len(started) > 41
+    assert (maps["valid_fraction"] == 1).all()
+    assert 1 <= max(staged) <= 8
 
 
 def test_the_default_model_maps_a_real_storm_alike_for_any_region_and_tile(west_africa):

@@ -56,7 +56,7 @@ def test_the_files_of_one_window(tmp_path):
 )
 def test_another_identity_is_refused_and_changes_nothing(tmp_path, changes, words):
     before = contents(run(tmp_path, [window(FIRST)]))
-    with pytest.raises(RainmapError, match=f"{words}.*--overwrite"):
+    with pytest.raises(RainmapError, match=f"{words}.*overwrite=True"):
         run(tmp_path, [window(SECOND)], run_record(**changes))
     assert contents(tmp_path) == before
 
@@ -88,8 +88,9 @@ def test_overwrite_replaces_all_of_rainmaps_files_and_no_others(tmp_path):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("mine")
     other = run_record("b" * 16)
-    run(folder, [window(SECOND)], other, overwrite=True)
-    fresh = contents(run(tmp_path / "fresh", [window(SECOND)], other))
+    new = [window("2019-05-01", 3), window(FIRST, 3), window(SECOND)]
+    run(folder, new, other, overwrite=True)
+    fresh = contents(run(tmp_path / "fresh", new, other))
     assert all((folder / name).read_text() == "mine" for name in mine)
     assert {name: data for name, data in contents(folder).items() if name not in mine} == fresh
 
@@ -160,10 +161,13 @@ def test_another_programs_run_json_is_never_replaced(tmp_path):
 
 @pytest.mark.parametrize(
     ("spoil", "words"),
-    [(lambda path: path.write_text('{"format_ver'), "damaged"), (Path.unlink, "no run.json")],
+    [(lambda path: path.write_text('{"format_ver'), "damaged"), (Path.unlink, "is gone")],
 )
-def test_maps_of_unknown_making_need_overwrite(tmp_path, spoil, words):
+def test_a_folder_without_its_run_json_knows_its_maps_by_their_tags(tmp_path, spoil, words):
     spoil(run(tmp_path, [window(FIRST, 1)]) / "run.json")
     with pytest.raises(RainmapError, match=words):
-        run(tmp_path, [window(SECOND, 2)])
-    assert amounts(run(tmp_path, [window(SECOND, 2)], overwrite=True)).tolist() == [2]
+        MapStore(tmp_path)
+    for other in (run_record("b" * 16), run_record(bounds=(0, 0, 0.075, 0.05))):
+        with pytest.raises(RainmapError, match="holds other maps"):
+            run(tmp_path, [window(SECOND, 2)], other)
+    assert amounts(run(tmp_path, [window(SECOND, 2)])).tolist() == [1, 2]

@@ -1,6 +1,7 @@
 """Coverage, the STAC catalogue and the QGIS projects follow the maps, whatever befalls a run."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -33,7 +34,7 @@ def test_a_folder_grown_in_any_order_equals_one_made_at_once(tmp_path):
 
 def test_a_window_that_becomes_nodata_leaves_every_index(tmp_path):
     run(tmp_path / "a", WINDOWS)
-    run(tmp_path / "a", [window(STARTS[3], None)])
+    run(tmp_path / "a", [replace(window(STARTS[3], None), discredits=lambda *old: True)])
     assert contents(tmp_path / "a") == contents(run(tmp_path / "b", WINDOWS[:3]))
     assert not (tmp_path / "a/stac/2020/03").exists()
 
@@ -73,7 +74,7 @@ def test_a_run_killed_at_any_step_is_made_good_by_the_next(tmp_path, monkeypatch
 
     def copying(change):
         def copy_first(path, *arguments, **options):
-            if path.exists():
+            if path.exists() and ".rainmap-staging" not in str(arguments[0] if arguments else path):
                 copies.append(shutil.copytree(folder, tmp_path / str(len(copies))))
             return change(path, *arguments, **options)
 
@@ -82,12 +83,12 @@ def test_a_run_killed_at_any_step_is_made_good_by_the_next(tmp_path, monkeypatch
     with monkeypatch.context() as patch:
         for name in ("replace", "unlink"):
             patch.setattr(Path, name, copying(getattr(Path, name)))
-        run(folder, WINDOWS[2:], record, overwrite=digest[0] == "b")
-    assert len(copies) > 25
+        run(folder, WINDOWS, record, overwrite=digest[0] == "b")
+    assert len(copies) > 20
     for copy in copies:
         if (copy / "stac/catalog.json").exists():
             assert listed(copy)  # it may lag, but no link is broken
-        run(copy, WINDOWS[2:], record, overwrite=digest[0] == "b")
+        run(copy, WINDOWS, record, overwrite=digest[0] == "b")
         assert contents(copy) == contents(folder), copy.name
 
 
@@ -143,7 +144,7 @@ def test_the_main_project_holds_the_latest_masks_and_each_month_has_its_own(tmp_
 @pytest.mark.parametrize("digest", ["a" * 16, "b" * 16])
 def test_a_project_that_a_user_saved_is_kept(tmp_path, caplog, digest):
     (run(tmp_path, WINDOWS[:1]) / "rainmap.qgs").write_text("<qgis>my layers</qgis>")
-    run(tmp_path, WINDOWS[1:2], run_record(digest), overwrite=True)
+    run(tmp_path, WINDOWS[:2], run_record(digest), overwrite=True)
     (kept,) = tmp_path.glob("rainmap_saved_*.qgs")
     assert kept.read_text() == "<qgis>my layers</qgis>"
     assert kept.name in caplog.text

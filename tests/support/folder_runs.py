@@ -2,14 +2,18 @@
 
 import json
 from itertools import groupby
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 
 from rainmap.core.grid import lattice_box
+from rainmap.core.windows import Windows
+from rainmap.core.workers import Workers
 from rainmap.maps.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
-from rainmap.maps.writer import WindowMap, writing
+from rainmap.maps.staging import WindowMap
+from rainmap.maps.writer import writing
 
 BOUNDS = (-1.0, 9.95, -0.925, 10.0)  # 2 rows of 3
 
@@ -44,23 +48,34 @@ def window(start, mm=2.0, **record):
     return WindowMap(made, {"mask": (amount >= 1).astype(np.uint8), "amount": amount})
 
 
+def starts_of(maps, length):
+    starts = pd.DatetimeIndex([made.record.start for made in maps], dtype="M8[ns]")
+    return Windows(starts, pd.Timedelta(length))
+
+
+def write_day(writer, maps):
+    job = SimpleNamespace(windows=starts_of(maps, writer.store.window))
+    writer.write(
+        job.windows,
+        lambda pool: iter([job]),
+        lambda job, stage: map(stage.add, maps),
+        lambda work: Workers(work, 1),
+    )
+
+
 def run(folder, windows, record=None, *, overwrite=False):
     """Write those of the windows that are due, as `predict` does."""
 
-    def day_of(made):
-        return pd.Timestamp(made.record.start).floor("D")
+    def is_due(made):
+        old = None if overwrite else out.stage.earlier(made.record.start)
+        return not old or old.fingerprint != made.record.fingerprint
 
     record = record or run_record()
+    covered = starts_of([made for made in windows if made.record.is_mapped], record.window)
     with writing(folder, record, lambda path: path.write_text("model"), overwrite=overwrite) as out:
-        due = [
-            made
-            for made in windows
-            if not out.is_current(
-                out.records(day_of(made)).get(made.record.start), made.record.fingerprint
-            )
-        ]
-        for day, maps in groupby(due, day_of):
-            out.write_day(day, maps)
+        out.prepare(starts_of(windows, record.window), lambda: covered)
+        for _, maps in groupby(filter(is_due, windows), lambda made: made.record.start.date()):
+            write_day(out, list(maps))
     return folder
 
 

@@ -9,7 +9,9 @@ import pandas as pd
 from rainmap.core.grid import geographic_bounds, lattice_box
 from rainmap.core.provenance import Provenance
 from rainmap.maps.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
-from rainmap.maps.writer import WindowMap, writing
+from rainmap.maps.staging import WindowMap
+from rainmap.maps.writer import writing
+from tests.support.folder_runs import starts_of, write_day
 
 ALL_MONTHS = tuple(range(1, 13))
 
@@ -62,9 +64,10 @@ def write_maps(
         for number, mm in enumerate(amounts, 1):
             yield _window_map(pd.Timestamp(start) + number * window, mm, outputs)
 
-    with writing(Path(folder), run, Path.touch, overwrite=False) as writer:
-        for day, some in groupby(maps(), lambda made: pd.Timestamp(made.record.start).floor("D")):
-            writer.write_day(day, some)
+    with writing(Path(folder), run, None, overwrite=False) as writer:
+        writer.prepare(none := starts_of([], window), lambda: none)
+        for _, some in groupby(maps(), lambda made: made.record.start.date()):
+            write_day(writer, list(some))
     return Path(folder)
 
 
