@@ -52,7 +52,7 @@ def train(arch):
     copies = {slot: [(MadeUpImage(slot), slot)] for slot in SLOTS.to_pydatetime()}
     # Memory does not depend on the number of epochs.
     config = {"arch": arch, "schedule": {"max_epochs": 1}}
-    archive = Archive(DESCRIPTION, INTERVAL, copies)
+    archive = Archive(copies, DESCRIPTION, INTERVAL)
     with mock.patch.object(job, "open_imagery", return_value=archive):
         api.train("made up", gauges=gauges, stations=stations, config=config)
     print(f"{len(reads):,} images, none read over {max(reads.values())} time", file=sys.stderr)

@@ -174,6 +174,7 @@ def _project(
 
 
 Fetch = Callable[[slice, slice], np.ndarray]
+Place = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -219,26 +220,32 @@ class Layout:
 
         `fetch(rows, columns)` reads ascending slices of the stored array as (*leading, y, x).
         """
-        shape = (*leading, rows.stop - rows.start, columns.stop - columns.start)
+        blocks = [
+            (fetch(down, across), place) for down, across, place in self.pieces(rows, columns)
+        ]
+        return self.join(blocks, (*leading, rows.stop - rows.start, columns.stop - columns.start))
+
+    def pieces(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Place]]:
+        """The stored rows and columns on each side of any seam, and where they belong."""
         height, width = self.grid.shape
         rows, rows_in_values = clip(rows, height)
         stored_rows = _mirror(rows, height) if self.south_first else rows
         seam = width - self.roll
-        pieces = []
         for first, count, stored_first in ((0, seam, self.roll), (seam, self.roll, 0)):
             part, part_in_values = clip(slice(columns.start - first, columns.stop - first), count)
             if rows.start < rows.stop and part.start < part.stop:
                 part = slice(part.start + stored_first, part.stop + stored_first)
-                block = fetch(stored_rows, _mirror(part, width) if self.east_first else part)
-                block = block[
-                    ..., :: -1 if self.south_first else 1, :: -1 if self.east_first else 1
-                ]
-                pieces.append((part_in_values, block))
+                stored_columns = _mirror(part, width) if self.east_first else part
+                yield stored_rows, stored_columns, (rows_in_values, part_in_values)
+
+    def join(self, blocks: list[tuple[np.ndarray, Place]], shape: tuple[int, ...]) -> np.ndarray:
+        """Put the values of `pieces` in their places in a new array."""
         values = np.empty(shape, np.float32)
-        if sum(block.size for _, block in pieces) != values.size:
+        if sum(block.size for block, _ in blocks) != values.size:
             values.fill(np.nan)
-        for part_in_values, block in pieces:
-            values[..., rows_in_values, part_in_values] = block
+        down, across = -1 if self.south_first else 1, -1 if self.east_first else 1
+        for block, (rows, columns) in blocks:
+            values[..., rows, columns] = block[..., ::down, ::across]
         return values
 
 

@@ -144,7 +144,7 @@ class _Packing:
 class _Hdf5Variables:
     """It keeps to h5py's low-level calls, since its objects cost as much as inflating a subset."""
 
-    def __init__(self, path: str, group: bytes | None, only: Collection[bytes] | None) -> None:
+    def __init__(self, path: str, group: bytes | None) -> None:
         access = h5p.create(h5p.FILE_ACCESS)
         access.set_file_locking(False, True)
         file = h5f.open(bytes(Path(path)), h5f.ACC_RDONLY, access)
@@ -154,8 +154,7 @@ class _Hdf5Variables:
         self._stored = {
             name.decode(): stored
             for name in self._names
-            if (only is None or name in only)
-            and isinstance(stored := h5o.open(self._group, name), h5d.DatasetID)
+            if isinstance(stored := h5o.open(self._group, name), h5d.DatasetID)
         }
         self._time_axes: dict[str, dict[str, str]] = {}
         self.packings: dict[str, _Packing] = {}
@@ -186,9 +185,7 @@ class _Hdf5Variables:
 
     def can_read(self, name: str, variable: xr.Variable) -> bool:
         """Not if it stops short of an unlimited dimension, or HDF5 has it under another name."""
-        if name not in self._stored:
-            return name.encode() in self._names  # which the caller has no use for
-        return self._stored[name].shape == variable.shape
+        return name in self._stored and self._stored[name].shape == variable.shape
 
     def needs_plugins(self) -> bool:
         """netCDF comes with filters that h5py lacks."""
@@ -273,8 +270,8 @@ class NetcdfReader(Generic[Header]):
     """Opens files, and parses each header once.
 
     `parse` may look at the variables' names, shapes, axes and usual attributes, and at whether
-    the file has the attributes in `marks`. It must leave times to `Variables`. With `only`, it
-    may look at no other variables than those. A `group` is read in place of the root if present.
+    the file has the attributes in `marks`. It must leave times to `Variables`. A `group`
+    is read in place of the root if it is present.
     """
 
     def __init__(
@@ -282,12 +279,10 @@ class NetcdfReader(Generic[Header]):
         parse: Callable[[xr.Dataset], Header],
         *,
         marks: Collection[str] = (),
-        only: Collection[str] | None = None,
         group: str | None = None,
     ) -> None:
         self._parse, self._group = parse, group
         self._marks = [mark.encode() for mark in marks]
-        self._only = None if only is None else {name.encode() for name in only}
         self._known: dict[Hashable, tuple[Header, dict[str, _Packing]]] = {}
 
     @contextmanager
@@ -304,7 +299,7 @@ class NetcdfReader(Generic[Header]):
         """None for classic NetCDF, an odd file, or a damaged one, which netCDF explains better."""
         signature = None
         with suppress(OSError, RuntimeError, KeyError, TypeError, ValueError):
-            file = _Hdf5Variables(path, self._group.encode() if self._group else None, self._only)
+            file = _Hdf5Variables(path, self._group.encode() if self._group else None)
             stack.callback(_close, file)
             signature = None if file.needs_plugins() else file.signature(self._marks)
         if signature is None:

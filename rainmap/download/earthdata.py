@@ -38,8 +38,7 @@ from rainmap.download.transfer import (
 )
 from rainmap.imagery.cf import MERGIR, MERGIR_INTERVAL
 from rainmap.imagery.source import SensorInfo
-from rainmap.rain.imerg import open_imerg
-from rainmap.rain.imerg_formats import FIELDS, HALF_HOUR
+from rainmap.rain.imerg import FIELDS, HALF_HOUR, open_imerg
 
 WORKERS = 4
 _HEADER_BYTES = 30_000  # of a subset, about
@@ -269,7 +268,7 @@ def _check(path: Path, start: pd.Timestamp, box: GeoBox) -> None:
             raise RainmapError("it covers another area than was asked for")
         source.read(Windows(pd.DatetimeIndex([start]), HALF_HOUR), box)
         if source.unreadable:
-            raise RainmapError(source.unreadable[0])
+            raise RainmapError(source.unreadable.summary())
 
 
 _ROWS, _COLUMNS = 3298, 9896

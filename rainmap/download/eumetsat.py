@@ -29,7 +29,7 @@ from rainmap.core.windows import DAY, Period
 from rainmap.download.service import CHUNK_BYTES, FetchError, Service
 from rainmap.download.transfer import Destination, Item, Order, destination, pieces, transfer
 from rainmap.imagery.seviri import level15, names
-from rainmap.imagery.seviri.satpy_parts import CHANNEL_ORDER
+from rainmap.imagery.seviri.level15 import CHANNEL_ORDER
 from rainmap.imagery.source import CHANNELS, SensorInfo
 
 logger = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
-"""Any mix of image files as one `ImageSource`."""
+"""Imagery of one sensor by slot, the nominal start of each scan, from any mix of files."""
 
 import datetime as dt
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
+from rainmap.core.archive import FileArchive, by_file
 from rainmap.core.errors import UnreadableFileError
-from rainmap.core.windows import Period
 from rainmap.imagery.datasets import DatasetImages
 from rainmap.imagery.screening import reconcile
 from rainmap.imagery.slots import Copy
@@ -27,19 +27,16 @@ from rainmap.imagery.source import (
 
 
 @dataclass(frozen=True, eq=False)
-class Archive:
+class Archive(FileArchive[ImageFile, dt.datetime]):
     """A slot may have several copies. They are reconciled, whatever their order."""
 
     description: SensorInfo
     interval: pd.Timedelta
-    copies: dict[dt.datetime, list[Copy]]
     unreadable: list[str] = field(default_factory=list)  # found so while opening the archive
+    # Stands for the area that cubes keep. A cube has the fingerprints of its files, but a map
+    # with nodata from the cube may be whole from them.
     crop: int = 0
     passed_over: list[str] = field(default_factory=list)  # files that are not imagery
-
-    def slots(self, period: Period) -> pd.DatetimeIndex:
-        slots = pd.DatetimeIndex(sorted(self.copies), dtype="datetime64[ns]")
-        return slots[period.holds(slots)]
 
     def describe(self, slot: dt.datetime) -> SensorInfo | None:
         """Of the slot's first copy that can be opened and was taken from the right position."""
@@ -53,6 +50,7 @@ class Archive:
         return None
 
     def grid(self, slot: dt.datetime) -> GeoBox | None:
+        """The slot's own grid, since SEVIRI's moved in December 2017. None if it has no image."""
         description = self.describe(slot)
         return description.grid if description else None
 
@@ -92,7 +90,7 @@ class Archive:
         every = dict(enumerate(copy for some in copies.values() for copy in some))
         sliced = {
             id(file): file.only(times.values(), area)
-            for file, times in _by_file(every)
+            for file, times in by_file(every)
             if isinstance(file, DatasetImages)
         }
         if sliced:
@@ -117,23 +115,19 @@ class Archive:
     def _read(self, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> Reading:
         reading = Reading(np.empty((len(slots), len(channels), *box.shape), np.float32))
         unread = set(range(len(slots)))
-        waiting = {index: self.copies[s] for index, s in enumerate(slots) if s in self.copies}
         versions: dict[int, list[np.ndarray]] = defaultdict(list)
-        while waiting:
-            for file, times in _by_file({index: copies[0] for index, copies in waiting.items()}):
-                for index, image in _read_file(file, times, channels, box):
-                    if isinstance(image, UnreadableFileError):
-                        reading.unreadable.setdefault(slots[index], []).append(str(image))
-                    elif len(self.copies[slots[index]]) == 1:
-                        reading.kelvin[index] = image
-                        unread.remove(index)
-                    else:
-                        versions[index].append(image)
-                        if not np.isnan(image).any():
-                            first, *others = waiting[index]
-                            others = [one for one in others if not _twins(first, one, channels)]
-                            waiting[index] = [first, *others]
-            waiting = {index: copies[1:] for index, copies in waiting.items() if len(copies) > 1}
+        for index, image in self.read_copies(
+            slots,
+            read=lambda file, times: file.read(times, channels, box),
+            adds_nothing=lambda whole, other: _twins(whole, other, channels),
+        ):
+            if isinstance(image, UnreadableFileError):
+                reading.unreadable.setdefault(slots[index], []).append(str(image))
+            elif len(self.copies[slots[index]]) == 1:
+                reading.kelvin[index] = image
+                unread.remove(index)
+            else:
+                versions[index].append(image)
         reading.kelvin[sorted(unread)] = np.nan
         for index, images in versions.items():
             reading.kelvin[index], note = reconcile(images, channels)
@@ -152,25 +146,3 @@ def _twins(one: Copy, other: Copy, channels: Sequence[str]) -> bool:
         one[0].fingerprint(one[1], channel) == other[0].fingerprint(other[1], channel)
         for channel in channels
     )
-
-
-def _read_file(
-    file: ImageFile, times: dict[int, dt.datetime], channels: Sequence[str], box: GeoBox
-) -> Iterator[tuple[int, np.ndarray | UnreadableFileError]]:
-    """If a file of many images fails, try each alone: damage may be confined to one."""
-    try:
-        yield from zip(times, file.read(list(times.values()), channels, box), strict=True)
-    except UnreadableFileError as error:
-        for index, time in times.items():
-            alone = len(times) == 1
-            yield from [(index, error)] if alone else _read_file(file, {index: time}, channels, box)
-
-
-def _by_file(copies: dict[int, Copy]) -> list[tuple[ImageFile, dict[int, dt.datetime]]]:
-    """Gather the images of each file, so that it is opened and inflated once."""
-    files: dict[int, ImageFile] = {}
-    times: dict[int, dict[int, dt.datetime]] = defaultdict(dict)
-    for index, (file, time) in copies.items():
-        files[id(file)] = file
-        times[id(file)][index] = time
-    return [(file, times[key]) for key, file in files.items()]

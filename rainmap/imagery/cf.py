@@ -32,9 +32,9 @@ from rainmap.imagery.source import (
 )
 
 if TYPE_CHECKING:
-    from rainmap.imagery.seviri import data_tailor
+    from rainmap.imagery.seviri import netcdf as eumetsat
 else:  # it imports satpy
-    data_tailor = lazy_loader.load("rainmap.imagery.seviri.data_tailor", suppress_warning=True)
+    eumetsat = lazy_loader.load("rainmap.imagery.seviri.netcdf", suppress_warning=True)
 
 MERGIR = "mergir"
 MERGIR_NAME = re.compile(r"merg_(?P<time>\d{10})_4km-pixel.*\.nc4?$", re.IGNORECASE)
@@ -146,7 +146,7 @@ class CfHeader:
     def parse(cls, dataset: xr.Dataset) -> Self | None:
         """None if it holds no imagery. Raises ValueError, saying why, if that cannot be used."""
         dataset, tailored = _with_axes(dataset), _TAILORED in dataset.attrs
-        names = data_tailor.channel_variables(dataset) if tailored else {}
+        names = eumetsat.tailored_variables(dataset) if tailored else {}
         if not (names := names or temperature_variables(dataset)):
             return None
         channels = {key: _parse_channel(dataset, name, tailored) for key, name in names.items()}
@@ -182,7 +182,7 @@ class CfHeader:
 
     def _stated_time(self, variables: Variables) -> dt.datetime:
         if self.tailored:
-            return data_tailor.scan_time(variables)
+            return eumetsat.tailored_time(variables)
         try:  # satpy's writer, given one scene
             text = variables.text(next(iter(self.channels.values())).field.name, "start_time")
         except KeyError:
@@ -206,7 +206,7 @@ class CfHeader:
             if held and channel and (where := locate(box, channel.field.grid.layout.grid)):
                 values = channel.field.read(variables, wanted, *where)
                 if channel.offset is None:
-                    found[index] = data_tailor.to_kelvin(values, variables, name, channel.units)
+                    found[index] = eumetsat.tailored_kelvin(values, variables, name, channel.units)
                 else:
                     found[index] = channel.to_kelvin(values)
         if len(found) == len(channels) == 1 and len(held) == len(positions):
@@ -375,11 +375,7 @@ def inspect_netcdf(path: str) -> ImageFile | None:
         if isinstance(header, CfHeader):
             times = header.times(variables)
             return CfFile(path, times, header.describe(times))
-    if header == _LEVEL_15:
-        from rainmap.imagery.seviri.netcdf import SeviriNetcdfFile  # imports satpy
-
-        return SeviriNetcdfFile.from_header(path)
-    return None
+    return eumetsat.SeviriNetcdfFile.from_header(path) if header == _LEVEL_15 else None
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from rainmap.core.windows import HOUR, MINUTE, Period
 from rainmap.imagery import cf
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.datasets import scan_dataset, scan_zarr
-from rainmap.imagery.seviri import names, zipped
+from rainmap.imagery.seviri import names
 from rainmap.imagery.slots import STEADY_IMAGES, by_slot, usual_interval
 from rainmap.imagery.source import ImageFile, ScanResult, SensorInfo
 
@@ -55,7 +55,7 @@ def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
     """Pass over whatever is not imagery. With `thorough`, reads test the checksums of zips."""
     found = ScanResult()
     hrit_files: dict[tuple[str, dt.datetime], list[tuple[str, str, str]]] = defaultdict(list)
-    for path in sorted(paths, key=zipped.is_zip):  # so that any faster copy is tried first
+    for path in sorted(paths, key=names.is_zip):  # so that any faster copy is tried first
         name = path.rpartition(os.sep)[2]
         try:
             if name[0] in "Hh" and (match := names.HRIT.match(name.upper())):
@@ -95,7 +95,7 @@ def _by_name(path: str, name: str, thorough: bool) -> ImageFile | None:
 
 def _by_content(path: str, name: str, thorough: bool) -> ImageFile | None:
     name = name.lower()
-    if name.endswith(".nat") or (zipped.is_zip(name) and zipped.holds_native(path)):
+    if name.endswith(".nat") or (names.is_zip(name) and names.holds_native(path)):
         return native.NativeFile.from_header(path, thorough)
     return cf.inspect_netcdf(path) if _is_other_netcdf(name) else None
 
@@ -172,7 +172,7 @@ def _index(given: str, found: ScanResult, period: Period, *, guess_interval: boo
         interval = MINUTE
     copies = by_slot(files, interval.to_pytimedelta(), exact=description.interval is not None)
     crop = zlib.crc32("".join(sorted(set(found.crops))).encode())
-    return Archive(description, interval, copies, found.unreadable, crop, found.passed_over)
+    return Archive(copies, description, interval, found.unreadable, crop, found.passed_over)
 
 
 def _times_to_judge_by(near: list[ImageFile], every: list[ImageFile], period: Period) -> np.ndarray:

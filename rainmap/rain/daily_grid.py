@@ -6,12 +6,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rainmap.core.errors import RainmapError
+from rainmap.core.errors import RainmapError, Unreadable
 from rainmap.core.files import Paths, as_paths, find_files
+from rainmap.core.netcdf import SUFFIXES
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, HOUR
-from rainmap.rain import cf_rain
-from rainmap.rain.gridded import GriddedRain, NothingReadableError, Reading, noting_damage
+from rainmap.rain.gridded import (
+    CfRain,
+    GriddedRain,
+    NothingReadableError,
+    RainFile,
+    bounds,
+    noting_damage,
+    opened,
+    stamps,
+    time_axis,
+    to_mm,
+)
 
 # In order of preference: TAMSAT has both of the first two, and IMERG V06 several beside its own.
 _USUAL_NAMES = ("rfe_filled", "rfe", "precipitationcal", "precipitation", "precip", "pr", "tp")
@@ -28,9 +39,9 @@ class DailyGrid(GriddedRain):
     """
 
     def __init__(
-        self, name: str, readings: list[Reading], unreadable: list[str], *, assumed: bool
+        self, name: str, files: list[RainFile], unreadable: Unreadable, *, assumed: bool
     ) -> None:
-        super().__init__(name, readings, unreadable)
+        super().__init__(name, files, unreadable)
         self.day_start = self.period.start.hour
         self.day_start_is_assumed = assumed
 
@@ -44,21 +55,22 @@ def open_daily_grid(name: str, paths: Paths, day_start: int | None = None) -> Da
     Raises:
         RainmapError: If no file can be used.
     """
-    readings: list[Reading] = []
-    unreadable: list[str] = []
+    files: list[RainFile] = []
+    unreadable = Unreadable()
     all_bounded = True
     for path in find_files(paths):
-        if path.lower().endswith(cf_rain.SUFFIXES):
+        if path.lower().endswith(SUFFIXES):
             with noting_damage(path, unreadable):
-                found, bounded = _readings(path, day_start)
-                readings += found
+                file, bounded = _identify(path, day_start)
+                files.append(file)
                 all_bounded &= bounded
     source = listed(as_paths(paths))
-    if not readings and unreadable:
+    if not files and unreadable:
         raise NothingReadableError(name, unreadable)
-    if not readings:
+    if not files:
         raise RainmapError(f"{source}: no NetCDF file found for {name}. Give daily grids as .nc.")
-    gaps = pd.to_timedelta(np.diff(np.unique([reading.start for reading in readings])))
+    starts = np.array([start for file in files for start in file.starts], "M8[ns]")
+    gaps = pd.to_timedelta(np.diff(np.unique(starts)))
     if (gaps % DAY != pd.Timedelta(0)).any():
         raise RainmapError(f"{source}: its times are not whole days apart. Give daily totals.")
     if not all_bounded and len(gaps) and gaps.min() >= _SHORTEST_PENTAD:
@@ -66,34 +78,33 @@ def open_daily_grid(name: str, paths: Paths, day_start: int | None = None) -> Da
             f"{source}: its times are at least {gaps.min().days} days apart. Give daily totals, "
             "not pentads, dekads or months."
         )
-    return DailyGrid(name, readings, unreadable, assumed=day_start is None and not all_bounded)
+    return DailyGrid(name, files, unreadable, assumed=day_start is None and not all_bounded)
 
 
-def _readings(path: str, day_start: int | None) -> tuple[list[Reading], bool]:
+def _identify(path: str, day_start: int | None) -> tuple[RainFile, bool]:
     """Also says whether the file has time bounds."""
-    with cf_rain.opened(path) as dataset:
+    with opened(path) as dataset:
         variable = _rain_variable(dataset)
-        if (axis := cf_rain.time_axis(dataset, variable)) is None:
+        if (axis := time_axis(dataset, variable)) is None:
             raise ValueError(
                 f"{variable} has no time axis. Give files that say which days they are"
             )
-        stamps, bounds = cf_rain.stamps(axis), cf_rain.bounds(dataset, axis)
-    if stamps.normalize().has_duplicates:
+        times, edges = stamps(axis), bounds(dataset, axis)
+    if times.normalize().has_duplicates:
         raise ValueError("it has several times a day. Give daily totals")
     # cdo's daysum bounds a day by its first and last stamp, which leaves out one step.
-    if bounds is not None and not ((bounds.length > DAY / 2) & (bounds.length <= DAY)).all():
+    if edges is not None and not ((edges.length > DAY / 2) & (edges.length <= DAY)).all():
         raise ValueError("its time bounds are not one day apart. Give daily totals")
-    if bounds is not None:
-        starts = pd.DatetimeIndex(bounds.left)
+    if edges is not None:
+        starts = pd.DatetimeIndex(edges.left)
     elif day_start is not None:
-        starts = stamps.normalize() + day_start * HOUR
+        starts = times.normalize() + day_start * HOUR
     else:
-        starts = stamps.where((stamps.hour != 12) & (stamps.minute == 0), stamps.normalize())
+        starts = times.where((times.hour != 12) & (times.minute == 0), times.normalize())
     if starts.minute.any():
         raise ValueError("its days do not begin on the hour. Give totals of whole windows")
-    rain = cf_rain.CfRain(variable, DAY)
-    readings = [Reading(start, DAY, path, rain, at) for at, start in enumerate(starts.to_numpy())]
-    return readings, bounds is not None
+    file = RainFile(path, CfRain(variable, DAY), list(starts.to_pydatetime()), DAY)
+    return file, edges is not None
 
 
 def _rain_variable(dataset: xr.Dataset) -> str:
@@ -105,7 +116,7 @@ def _rain_variable(dataset: xr.Dataset) -> str:
     by_lower_name = {name.lower(): name for name in fields}
     if usual := [by_lower_name[name] for name in _USUAL_NAMES if name in by_lower_name]:
         return usual[0]
-    depths = [name for name in fields if cf_rain.to_mm(fields[name].attrs.get("units"), DAY)]
+    depths = [name for name in fields if to_mm(fields[name].attrs.get("units"), DAY)]
     named = [
         name
         for name in depths

@@ -1,32 +1,42 @@
 """Rain on a grid, from many files: what IMERG, PERSIANN-CCS and daily grids share."""
 
+import datetime as dt
+import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import groupby
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
+from rainmap.core.archive import FileArchive
+from rainmap.core.cf import decode_times, is_time_units
+from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
 from rainmap.core.grid import Layout, cut, enclosing, find_pixels, locate
+from rainmap.core.netcdf import Field, NetcdfReader, open_dataset
 from rainmap.core.rain import Places
-from rainmap.core.text import counted
-from rainmap.core.windows import Period, Windows, add_up, split_windows
+from rainmap.core.windows import DAY, HOUR, Period, Windows, add_up, split_windows
 
 _MOST_VALUES_AT_ONCE = 2**22
 _IMPOSSIBLE = 9999  # mm or mm/h. Fill values are negative or at least this, declared or not.
+_DEPTHS_MM = {"mm": 1, "millimeter": 1, "millimetre": 1, "kgm-2": 1, "kg/m2": 1, "cm": 10, "m": 1e3}
+_TIMES = {"s": HOUR / 3600, "sec": HOUR / 3600, "h": HOUR, "hr": HOUR, "hour": HOUR}
+_TIMES |= {"d": DAY, "day": DAY}
+_UNITS = re.compile(rf"({'|'.join(_DEPTHS_MM)})s??(?:(?:/|per)([a-z]+)|([a-z]+)-1)?")
+_NASA_GROUP = "Grid"
 
 
 class NothingReadableError(RainmapError):
-    def __init__(self, product: str, unreadable: list[str]) -> None:
-        others = len(unreadable) - 1
-        rest = f" ({counted(others, 'other file')} cannot be used either.)" if others else ""
-        super().__init__(f"No {product} file can be used. {unreadable[0]}{rest}")
+    def __init__(self, product: str, unreadable: Unreadable) -> None:
+        super().__init__(f"No {product} file can be used. {unreadable.summary()}")
         self.unreadable = unreadable
 
 
@@ -35,30 +45,24 @@ class FileFormat(Protocol):
 
     def grid(self, path: str) -> GeoBox: ...
 
-    def read(self, path: str, positions: np.ndarray, box: GeoBox) -> np.ndarray:
+    def read(self, path: str, positions: Sequence[int], box: GeoBox) -> np.ndarray:
         """Give mm as (position, y, x) for positions along the file's time axis."""
 
 
-class Reading(NamedTuple):
-    """One time step in one file."""
-
-    start: np.datetime64
-    length: pd.Timedelta
+@dataclass(frozen=True, slots=True)
+class RainFile:
     path: str
     format: FileFormat
-    position: int = 0
+    starts: Sequence[dt.datetime]  # along its time axis
+    length: pd.Timedelta  # of each of its steps
 
+    def grid(self) -> GeoBox:
+        with _blamed(self.path):
+            return self.format.grid(self.path)
 
-class _Series:
-    """Readings of one length, in order of time. Those given first for a time stay first."""
-
-    def __init__(self, readings: list[Reading]) -> None:
-        starts = np.array([reading.start for reading in readings], "datetime64[ns]")
-        order = np.argsort(starts, kind="stable")
-        self.starts = starts[order]
-        self.paths = np.array([reading.path for reading in readings], object)[order]
-        self.formats = np.array([reading.format for reading in readings], object)[order]
-        self.positions = np.array([reading.position for reading in readings])[order]
+    def read(self, positions: Sequence[int], box: GeoBox) -> np.ndarray:
+        with _blamed(self.path):
+            return self.format.read(self.path, positions, box)
 
 
 class GriddedRain:
@@ -70,39 +74,41 @@ class GriddedRain:
     """
 
     def __init__(
-        self, name: str, readings: Iterable[Reading], unreadable: Iterable[str] = ()
+        self, name: str, files: Iterable[RainFile], unreadable: Iterable[str] = ()
     ) -> None:
-        by_length = defaultdict(list)
-        for reading in readings:
-            by_length[reading.length].append(reading)
-        self.name = name
-        self.unreadable = list(unreadable)
-        self._damaged: set[str] = set()
-        self._series = {length: _Series(by_length[length]) for length in sorted(by_length)}
-        self.period = Period(
-            min(pd.Timestamp(series.starts[0]) for series in self._series.values()),
-            max(series.starts[-1] + length for length, series in self._series.items()),
+        copies: dict[pd.Timedelta, dict[dt.datetime, list[tuple[RainFile, int]]]] = defaultdict(
+            dict
         )
+        for file in files:
+            for position, start in enumerate(file.starts):
+                copies[file.length].setdefault(start, []).append((file, position))
+        self.name = name
+        self.unreadable = Unreadable(unreadable)
+        self._archives = {step: FileArchive(copies[step]) for step in sorted(copies)}
+        self._firsts = {step: pd.Timestamp(min(starts)) for step, starts in copies.items()}
+        end = max(pd.Timestamp(max(starts)) + step for step, starts in copies.items())
+        self.period = Period(min(self._firsts.values()), end)
         self.grid = self._survey()
 
     @property
     def steps(self) -> list[pd.Timedelta]:
         """The lengths of its readings, shortest first."""
-        return list(self._series)
+        return list(self._archives)
 
     def resolves(self, windows: Windows) -> bool:
         """Whether such windows consist of whole readings, be those present or not."""
         return any(
-            not windows.length % step and not (windows.starts[0] - series.starts[0]) % step
-            for step, series in self._series.items()
+            not windows.length % step and not (windows.starts[0] - first) % step
+            for step, first in self._firsts.items()
         )
 
     def has_files_for(self, windows: Windows) -> np.ndarray:
         """Whether there is a reading for every part of each window. No file is opened."""
         found = np.zeros(len(windows), bool)
-        for step, series in self._series.items():
+        for step, archive in self._archives.items():
             if not windows.length % step:
-                absent = ~np.isin(split_windows(windows, step).starts, series.starts)
+                starts = split_windows(windows, step).starts.to_pydatetime()
+                absent = np.array([start not in archive.copies for start in starts], bool)
                 found |= add_up(absent, windows) == 0
         return found
 
@@ -135,75 +141,64 @@ class GriddedRain:
         return depth
 
     def _read_steps(self, steps: Windows, box: GeoBox) -> np.ndarray:
-        series, starts = self._series[steps.length], steps.starts.to_numpy()
-        first, end = (np.searchsorted(series.starts, starts, side) for side in ("left", "right"))
         depth = np.full((len(steps), *box.shape.yx), np.nan)
-        for choice in range((end - first).max()):
-            lacking = (first + choice < end) & np.isnan(depth).any(axis=(1, 2))
-            by_file = defaultdict(list)
-            for index in np.flatnonzero(lacking):
-                by_file[series.paths[first[index] + choice]].append(index)
-            for path, indices in by_file.items():
-                found = first[indices] + choice
-                if path not in self._damaged:
-                    with self._going_on_without(path):
-                        new = series.formats[found[0]].read(path, series.positions[found], box)
-                        depth[indices] = np.where(np.isnan(depth[indices]), new, depth[indices])
+        for index, values in self._archives[steps.length].read_copies(
+            list(steps.starts.to_pydatetime()),
+            read=lambda file, positions: file.read(positions, box),
+            adds_nothing=lambda whole, other: True,
+        ):
+            if isinstance(values, UnreadableFileError):
+                self.unreadable.add(str(values))
+            else:
+                np.copyto(depth[index], values, where=np.isnan(depth[index]))
         return depth
 
     def _survey(self) -> GeoBox:
         """The area of the first and last time of each month, without opening every file."""
-        grids: dict[str, GeoBox] = {}
-        for series in self._series.values():
-            months = series.starts.astype("datetime64[M]")
-            for month in np.unique(months):
-                indices = np.flatnonzero(months == month)
-                self._add_first_grids(series, indices, grids)
-                self._add_first_grids(series, indices[::-1], grids)
-        if not grids:
+        grids: dict[str, GeoBox | None] = {}
+
+        def has_grid(file: RainFile) -> bool:
+            if file.path not in grids:
+                grids[file.path] = None
+                with noting_damage(file.path, self.unreadable):
+                    grids[file.path] = file.grid()
+            return grids[file.path] is not None
+
+        for archive in self._archives.values():
+            for _, run in groupby(sorted(archive.copies), lambda start: (start.year, start.month)):
+                for month in (starts := list(run), starts[::-1]):
+                    for start in month:
+                        if sum(has_grid(file) for file, _ in archive.copies[start]):
+                            break
+        if not (found := [grid for grid in grids.values() if grid is not None]):
             raise NothingReadableError(self.name, self.unreadable)
-        lattice = next(iter(grids.values()))
-        blocks = [block for grid in set(grids.values()) if (block := locate(grid, lattice))]
+        blocks = [block for grid in set(found) if (block := locate(grid, found[0]))]
         rows, columns = (
             slice(min(part.start for part in parts), max(part.stop for part in parts))
             for parts in zip(*blocks, strict=True)
         )
-        return cut(lattice, rows, columns)
-
-    def _add_first_grids(
-        self, series: _Series, indices: np.ndarray, grids: dict[str, GeoBox]
-    ) -> None:
-        """Note the grid of each file at the first time that has a readable one."""
-        found_at = None
-        for index in indices:
-            if found_at is not None and series.starts[index] != found_at:
-                return
-            path = series.paths[index]
-            if path not in grids and path not in self._damaged:
-                with self._going_on_without(path):
-                    grids[path] = series.formats[index].grid(path)
-            if path in grids:
-                found_at = series.starts[index]
-
-    @contextmanager
-    def _going_on_without(self, path: str) -> Iterator[None]:
-        known = len(self.unreadable)
-        with noting_damage(path, self.unreadable):
-            yield
-        if len(self.unreadable) > known:
-            self._damaged.add(path)
+        return cut(found[0], rows, columns)
 
 
 @contextmanager
-def noting_damage(path: str, unreadable: list[str]) -> Iterator[None]:
-    """Turn a failure to read one file into a message in `unreadable`."""
+def _blamed(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        unreadable.append(str(UnreadableFileError(path, f"{str(error).rstrip('.')}.")))
+        raise UnreadableFileError(path, f"{str(error).rstrip('.')}.") from error
     except (OSError, EOFError, RuntimeError, KeyError, zlib.error) as error:
         problem = f"it is damaged or cut short ({error}). Download it again."
-        unreadable.append(str(UnreadableFileError(path, problem)))
+        raise UnreadableFileError(path, problem) from error
+
+
+@contextmanager
+def noting_damage(path: str, unreadable: Unreadable) -> Iterator[None]:
+    """Turn a failure to read one file into a message in `unreadable`."""
+    try:
+        with _blamed(path):
+            yield
+    except UnreadableFileError as error:
+        unreadable.add(str(error))
 
 
 def without_fill(values: np.ndarray) -> np.ndarray:
@@ -230,3 +225,80 @@ def tidied(layout: Layout) -> Layout:
 def _batches(windows: Windows, values_each: int) -> Iterator[slice]:
     size = max(_MOST_VALUES_AT_ONCE // values_each, 1)
     return (slice(first, first + size) for first in range(0, len(windows), size))
+
+
+@dataclass(frozen=True)
+class CfRain:
+    """The `FileFormat` of a rain variable in NetCDF."""
+
+    variable: str
+    length: pd.Timedelta
+    usual_units: str | None = None  # for files that state none
+
+    def grid(self, path: str) -> GeoBox:
+        with _reader(self.variable).open(path) as ((field, units), _):
+            self._scale(units)
+            return tidied(field.grid.layout).grid
+
+    def read(self, path: str, positions: Sequence[int], box: GeoBox) -> np.ndarray:
+        with _reader(self.variable).open(path) as ((field, units), variables):
+            stored = field.read(variables, positions, *block_under(box, field.grid.layout))
+        return without_fill(stored) * self._scale(units)
+
+    def _scale(self, stated_units: str | None) -> float:
+        units = stated_units or self.usual_units
+        if units is None:
+            raise ValueError(f"{self.variable} states no units. Give it a units attribute, as mm")
+        if (scale := to_mm(units, self.length)) is None:
+            raise ValueError(
+                f"the units of {self.variable}, {units!r}, are not a depth or rate of rain. "
+                "Use mm, mm/day, mm/hr or kg m-2 s-1"
+            )
+        return scale
+
+
+@lru_cache
+def _reader(name: str) -> NetcdfReader[tuple[Field, str | None]]:
+    def parse(dataset: xr.Dataset) -> tuple[Field, str | None]:
+        return Field.of(dataset, name, dataset[name].dims), dataset[name].attrs.get("units")
+
+    return NetcdfReader(parse, group=_NASA_GROUP)
+
+
+def to_mm(units: object, length: pd.Timedelta) -> float | None:
+    """What turns values in these units into the depth over `length`, if anything does."""
+    match = _UNITS.fullmatch(re.sub(r"[\s*^.]", "", str(units).lower()))
+    if not match:
+        return None
+    per = match[2] or match[3]
+    if per and per not in _TIMES:
+        return None
+    return _DEPTHS_MM[match[1]] * (length / _TIMES[per] if per else 1.0)
+
+
+def opened(path: str) -> AbstractContextManager[xr.Dataset]:
+    """Open a file, or its `Grid` group as NASA writes it."""
+    return open_dataset(path, _NASA_GROUP)
+
+
+def time_axis(dataset: xr.Dataset, variable: str) -> xr.DataArray | None:
+    dims = set(dataset[variable].dims)
+    found = [
+        axis
+        for axis in map(dataset.__getitem__, dataset.variables)
+        if is_time_units(axis.attrs.get("units")) and axis.ndim <= 1 and set(axis.dims) <= dims
+    ]
+    return max(found, key=lambda axis: (axis.size, axis.ndim), default=None)
+
+
+def stamps(axis: xr.DataArray, numbers: np.ndarray | None = None) -> pd.DatetimeIndex:
+    """Decode a time axis, or other numbers in its units."""
+    times = decode_times(axis.to_numpy() if numbers is None else numbers, axis.attrs)
+    return pd.DatetimeIndex(times.astype("M8[ns]"))
+
+
+def bounds(dataset: xr.Dataset, axis: xr.DataArray) -> pd.IntervalIndex | None:
+    if (name := axis.attrs.get("bounds")) not in dataset.variables:
+        return None
+    edges = stamps(axis, dataset[name].to_numpy())
+    return pd.IntervalIndex.from_arrays(edges[::2], edges[1::2], "left")

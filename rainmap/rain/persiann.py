@@ -4,6 +4,7 @@ import datetime as dt
 import gzip
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,19 +13,23 @@ import pandas as pd
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.cf import CfGrid
-from rainmap.core.errors import RainmapError
+from rainmap.core.errors import RainmapError, Unreadable
 from rainmap.core.files import Paths, as_paths, find_files
 from rainmap.core.grid import Layout, clip
+from rainmap.core.netcdf import SUFFIXES
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, HOUR
-from rainmap.rain import cf_rain
 from rainmap.rain.gridded import (
+    CfRain,
     GriddedRain,
     NothingReadableError,
-    Reading,
+    RainFile,
     block_under,
     noting_damage,
+    opened,
+    stamps,
     tidied,
+    time_axis,
     without_fill,
 )
 
@@ -50,13 +55,13 @@ def open_persiann(paths: Paths) -> GriddedRain:
     Raises:
         RainmapError: If no file can be used.
     """
-    readings: list[Reading] = []
-    unreadable: list[str] = []
+    files: list[RainFile] = []
+    unreadable = Unreadable()
     for path in find_files(paths):
         with noting_damage(path, unreadable):
-            readings += _identify(path)
-    if readings:
-        return GriddedRain(NAME, readings, unreadable)
+            files += _identify(path)
+    if files:
+        return GriddedRain(NAME, files, unreadable)
     if unreadable:
         raise NothingReadableError("PERSIANN-CCS", unreadable)
     raise RainmapError(
@@ -76,7 +81,7 @@ class _Binary:
         self._check_size(path)
         return _LAYOUT.grid
 
-    def read(self, path: str, positions: np.ndarray, box: GeoBox) -> np.ndarray:
+    def read(self, path: str, positions: Sequence[int], box: GeoBox) -> np.ndarray:
         self._check_size(path)
         block = block_under(box, _LAYOUT)
         rows, _ = clip(block[0], _ROWS)
@@ -112,40 +117,40 @@ def _is_gzip(path: str) -> bool:
         return file.read(3) == b"\x1f\x8b\x08"
 
 
-def _identify(path: str) -> list[Reading]:
+def _identify(path: str) -> list[RainFile]:
     name = Path(path).name.lower()
     if binary := _BINARY_NAME.fullmatch(name):
-        return [_binary_reading(path, binary[1], binary[2])]
-    if _OTHER_PRODUCT.match(name) and name.endswith((".bin", ".gz", *cf_rain.SUFFIXES)):
+        return [_binary_file(path, binary[1], binary[2])]
+    if _OTHER_PRODUCT.match(name) and name.endswith((".bin", ".gz", *SUFFIXES)):
         raise ValueError("it is another of CHRS's products. Download PERSIANN-CCS")
     portal = _PORTAL_NAME.match(name)
     if portal and portal[1] not in _LENGTHS:
         raise ValueError(_TOO_LONG)
-    if name.endswith(cf_rain.SUFFIXES):
-        return _portal_readings(path, _LENGTHS[portal[1]] if portal else None)
+    if name.endswith(SUFFIXES):
+        return _portal_files(path, _LENGTHS[portal[1]] if portal else None)
     if portal and name.endswith((".tif", ".asc")):
         raise ValueError("the portal's GeoTIFF and ArcGrid are not read. Download NetCDF")
     return []
 
 
-def _binary_reading(path: str, interval: str, stamp: str) -> Reading:
+def _binary_file(path: str, interval: str, stamp: str) -> RainFile:
     if interval not in _LENGTHS:
         raise ValueError(_TOO_LONG)
     is_daily = _LENGTHS[interval] == DAY
     if len(stamp) != (5 if is_daily else 7):
         raise ValueError("its name does not give a year, day and hour. Keep CHRS's name")
-    start = np.datetime64(dt.datetime.strptime(stamp.ljust(7, "0"), "%y%j%H"), "ns")
-    return Reading(start, _LENGTHS[interval], path, _MILLIMETRES if is_daily else _HUNDREDTHS)
+    start = dt.datetime.strptime(stamp.ljust(7, "0"), "%y%j%H")
+    return RainFile(path, _MILLIMETRES if is_daily else _HUNDREDTHS, [start], _LENGTHS[interval])
 
 
-def _portal_readings(path: str, length: pd.Timedelta | None) -> list[Reading]:
-    with cf_rain.opened(path) as dataset:
+def _portal_files(path: str, length: pd.Timedelta | None) -> list[RainFile]:
+    with opened(path) as dataset:
         if _VARIABLE not in dataset:
             return []
         step = CfGrid.of(dataset, _VARIABLE).layout.grid.affine.a
-        if (axis := cf_rain.time_axis(dataset, _VARIABLE)) is None:
+        if (axis := time_axis(dataset, _VARIABLE)) is None:
             raise ValueError("it has no time axis. Give the file as the portal wrote it")
-        starts = cf_rain.stamps(axis)
+        starts = stamps(axis)
     if not np.isclose(step, _STEP_DEGREES, rtol=0.01):
         raise ValueError(f"its cells are {step:.3g}°, not 0.04°. Download PERSIANN-CCS")
     if length is None and starts.nunique() < 2:
@@ -156,5 +161,4 @@ def _portal_readings(path: str, length: pd.Timedelta | None) -> list[Reading]:
     length = length or pd.Timedelta(np.diff(starts.unique().sort_values()).min())
     if length not in _LENGTHS.values():
         raise ValueError(_TOO_LONG if length > DAY else "its times are not 1, 3 or 6 hours apart")
-    rain = cf_rain.CfRain(_VARIABLE, length, "mm")
-    return [Reading(start, length, path, rain, at) for at, start in enumerate(starts.to_numpy())]
+    return [RainFile(path, CfRain(_VARIABLE, length, "mm"), list(starts.to_pydatetime()), length)]

@@ -12,7 +12,7 @@ from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import find_pixels
 from rainmap.imagery.opening import open_imagery
-from rainmap.imagery.seviri import hrit, zipped
+from rainmap.imagery.seviri import hrit, native
 from tests.support.imagery import (
     NOON,
     QUARTER,
@@ -222,7 +222,7 @@ def test_a_zip_of_several_images_is_refused(tmp_path):
 
 
 def test_files_that_unpack_past_the_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(zipped, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(native, "MAX_UNPACKED_BYTES", 1000)
     monkeypatch.setattr(hrit, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(RainmapError, match="unpacks to over 1 GiB"):
         open_imagery(write_zip(tmp_path, NOON, COUNTS))

@@ -12,7 +12,7 @@ from rainmap import api
 from rainmap.core.errors import RainmapError
 from rainmap.core.windows import Period
 from rainmap.imagery.opening import open_imagery, why_no_pixels
-from rainmap.imagery.seviri import satpy_parts
+from rainmap.imagery.seviri import level15
 from tests.support.imagery import NOON, QUARTER, block, cf_images, random_counts, read_all, saved
 from tests.support.seviri_forms import write_hrit
 from tests.support.seviri_native import write_native
@@ -121,4 +121,4 @@ def test_another_position_is_named(tmp_path):
 def test_compressed_hrit_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyPublicDecompWT", None)
     with pytest.raises(RainmapError, match=r"rainmap\[hrit\]"):
-        satpy_parts.decompress_hrit(b"")
+        level15.decompress_hrit(b"")

@@ -15,7 +15,7 @@ from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.grid import clip, locate
-from rainmap.imagery.seviri import level15, satpy_parts
+from rainmap.imagery.seviri import level15
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
 from rainmap.imagery.source import (
     CHANNELS,
@@ -115,7 +115,7 @@ class HritImage:
             )
         with reading(self.prologue), _open(self.prologue) as file:
             _read_header(file)
-            layout = satpy_parts.HRIT_PROLOGUE
+            layout = level15.HRIT_PROLOGUE
             header = level15.Header(np.frombuffer(file.read(layout.itemsize), layout)[0])
         level15.check_time(self.prologue, self.time, header.time)
         return header
@@ -145,7 +145,7 @@ def _read_lines(
     """Give packed lines of a segment, and which of them are flagged as unusable."""
     with _open(path) as file:
         header = _read_header(file)
-        holds = satpy_parts.CHANNEL_ORDER[header["spectral_channel_id"] - 1]
+        holds = level15.CHANNEL_ORDER[header["spectral_channel_id"] - 1]
         if (holds, header["segment_sequence_number"]) != (channel, number):
             raise ValueError("it holds another channel or segment than its name says")
         flags = header["image_segment_line_quality"]
@@ -161,7 +161,7 @@ def _read_lines(
 
 def _decompress(content: bytes, number: int, bad: np.ndarray) -> np.ndarray:
     """The decoder does not report damage. It gives one false block, and then zeros to the end."""
-    file = io.BytesIO(satpy_parts.decompress_hrit(content))
+    file = io.BytesIO(level15.decompress_hrit(content))
     _read_header(file)
     packed = np.frombuffer(file.read(_SEGMENT_LINES * _LINE_BYTES), np.uint8)
     packed = packed.reshape(_SEGMENT_LINES, _LINE_BYTES)
@@ -185,7 +185,7 @@ def _open(path: str) -> IO[bytes]:
 
 def _read_header(file: IO[bytes]) -> dict[str, Any]:
     """Check that the file is whole, and leave it at the start of its data."""
-    header = satpy_parts.read_hrit_header(file)
+    header = level15.read_hrit_header(file)
     start = int(header["total_header_length"])
     expected, size = start + int(header["data_field_length"]) // 8, file.seek(0, io.SEEK_END)
     if size < expected:

@@ -1,7 +1,11 @@
-"""What the names of SEVIRI files say, without opening them."""
+"""What the names of SEVIRI files say, and which zips hold them. It imports no satpy."""
 
 import datetime as dt
 import re
+import zipfile
+from pathlib import PurePosixPath
+
+from rainmap.core.errors import reading
 
 SENSOR = "seviri"
 INTERVAL = dt.timedelta(minutes=15)
@@ -46,3 +50,21 @@ def satpy_scan(name: str) -> dt.datetime | None:
 def named_slot(digits: str) -> dt.datetime:
     """Floored, not rounded: a native file is named for the end of its scan, 12 minutes in."""
     return dt.datetime.fromisoformat(f"{digits[:8]}T{digits[8:10]}{_QUARTERS[int(digits[10:])]}")
+
+
+def is_zip(path: str) -> bool:
+    return path[-4:].lower() == ".zip"
+
+
+def holds_native(path: str) -> bool:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return bool(native_members(archive))
+
+
+def native_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Without hidden files, such as the `._` twin that macOS adds."""
+    return [
+        info
+        for info in archive.infolist()
+        if PurePosixPath(info.filename.lower()).match("[!.]*.nat")
+    ]

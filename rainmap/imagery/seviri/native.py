@@ -2,6 +2,7 @@
 
 import datetime as dt
 import os
+import zipfile
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from typing import IO
 import numpy as np
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import reading
+from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.grid import locate
-from rainmap.imagery.seviri import level15, satpy_parts, zipped
-from rainmap.imagery.seviri.names import INTERVAL, SENSOR
+from rainmap.imagery.seviri import level15
+from rainmap.imagery.seviri.names import INTERVAL, SENSOR, is_zip, native_members
 from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images
 
+MAX_UNPACKED_BYTES = 2**30  # a full disk is 271 MB
+_SKIP_BYTES = 2**20
 _LINE_PREFIX = 65  # bytes before the pixels of each channel's line; the last three are flags
 _LINE_NUMBER_AT = 51  # within those
 
@@ -61,20 +64,36 @@ class NativeFile:
                 return no_images(times, channels, box)
             level15.check_time(self.path, self.time, product.header.time)
             kelvin = product.layout.read(partial(product.fetch, channels), *where, (len(channels),))
-            if isinstance(file := product.file, zipped.Member) and (
+            if isinstance(file := product.file, _ZipMember) and (
                 self.thorough or not product.next_line_is_in_place()
             ):
                 file.test_checksum()
         return kelvin[None]
 
 
+class _ZipMember:
+    """A zipped file that is read forwards only, and so is inflated at most once."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self.read, self.tell, self.size = file.read, file.tell, size
+
+    def seek(self, position: int) -> None:
+        """By reading: since Python 3.12, a real seek can switch the checksum off."""
+        left = position - self.tell()
+        while left > 0 and (skipped := len(self.read(min(left, _SKIP_BYTES)))):
+            left -= skipped
+
+    def test_checksum(self) -> None:
+        self.seek(self.size)
+
+
 class _Product:
     """An open file. Each of its records holds one scan line of every channel."""
 
-    def __init__(self, file: IO[bytes] | zipped.Member, size: int) -> None:
+    def __init__(self, file: IO[bytes] | _ZipMember, size: int) -> None:
         self.file = file
         start = file.read(10)
-        layout = satpy_parts.native_header(start == b"FormatName")
+        layout = level15.native_header(start == b"FormatName")
         if size < layout.itemsize:
             raise ValueError(f"{size:,} bytes is less than a header")
         record = np.frombuffer(start + file.read(layout.itemsize - len(start)), layout)[0]
@@ -82,7 +101,7 @@ class _Product:
         selection = (
             record["15_SECONDARY_PRODUCT_HEADER"]
             if start == b"FormatName"
-            else satpy_parts.NATIVE_FULL_DISK
+            else level15.NATIVE_FULL_DISK
         )
         south, north, east, west = (
             int(selection[f"{edge}SelectedRectangle"]["Value"])
@@ -91,9 +110,7 @@ class _Product:
         self.layout = level15.scan_layout(self.header.grid, south, north, east, west)
         bands = np.bytes_(selection["SelectedBandIDs"]["Value"]).decode()
         self.channels = [
-            name
-            for name, mark in zip(satpy_parts.CHANNEL_ORDER, bands, strict=False)
-            if mark == "X"
+            name for name, mark in zip(level15.CHANNEL_ORDER, bands, strict=False) if mark == "X"
         ]
 
         width = west - east + 1
@@ -104,7 +121,7 @@ class _Product:
             columns = int(selection["NumberColumnsHRV"]["Value"]) // (1 + (width == level15.SIZE))
             self._record_bytes += 3 * (_LINE_PREFIX + columns * 5 // 4)
         records = (north - south + 1) * self._record_bytes
-        expected = layout.itemsize + records + satpy_parts.NATIVE_TRAILER.itemsize
+        expected = layout.itemsize + records + level15.NATIVE_TRAILER.itemsize
         if not expected <= size < expected + records // 10:
             raise ValueError(f"it has {size:,} bytes where its header calls for {expected:,}")
 
@@ -133,9 +150,9 @@ class _Product:
         return int.from_bytes(self.file.read(4), "big") == self._first_line + row
 
 
-def _reader_at(file: IO[bytes] | zipped.Member) -> Callable[[int, int], bytes]:
+def _reader_at(file: IO[bytes] | _ZipMember) -> Callable[[int, int], bytes]:
     """One system call for a line where there can be, since each hands the GIL to another thread."""
-    if hasattr(os, "pread") and not isinstance(file, zipped.Member):
+    if hasattr(os, "pread") and not isinstance(file, _ZipMember):
         return partial(os.pread, file.fileno())
 
     def read_at(length: int, position: int) -> bytes:
@@ -148,9 +165,25 @@ def _reader_at(file: IO[bytes] | zipped.Member) -> Callable[[int, int], bytes]:
 @contextmanager
 def _opened(path: str) -> Iterator[_Product]:
     with reading(path):
-        if zipped.is_zip(path):
-            with zipped.open_native(path) as member:
+        if is_zip(path):
+            with _open_in_zip(path) as member:
                 yield _Product(member, member.size)
         else:
             with Path(path).open("rb", buffering=0) as file:
                 yield _Product(file, os.fstat(file.fileno()).st_size)
+
+
+@contextmanager
+def _open_in_zip(path: str) -> Iterator[_ZipMember]:
+    with zipfile.ZipFile(path) as archive:
+        members = native_members(archive)
+        if len(members) != 1:
+            raise UnreadableFileError(
+                path, f"it holds {len(members)} .nat files, not one. Unzip it."
+            )
+        if (size := members[0].file_size) > MAX_UNPACKED_BYTES:
+            raise UnreadableFileError(
+                path, "it unpacks to over 1 GiB, so is no SEVIRI image. Remove it."
+            )
+        with archive.open(members[0]) as file:
+            yield _ZipMember(file, size)

@@ -1,6 +1,7 @@
-"""EUMETSAT's level 1.5 NetCDF (`W_XX-EUMETSAT-…`), which holds counts."""
+"""NetCDF from EUMETSAT: level 1.5 (`W_XX-EUMETSAT-…`) holds counts, and Data Tailor's radiance."""
 
 import datetime as dt
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,14 +9,21 @@ from functools import partial
 
 import netCDF4
 import numpy as np
+import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import reading
 from rainmap.core.grid import Layout, locate
 from rainmap.core.hdf5 import HDF5_LOCK
-from rainmap.imagery.seviri import level15, satpy_parts
+from rainmap.core.netcdf import Variables
+from rainmap.imagery.seviri import level15
 from rainmap.imagery.seviri.names import INTERVAL, SENSOR
 from rainmap.imagery.source import CHANNELS, SensorInfo, file_fingerprint, no_images
+
+_EFFECTIVE_RADIANCE_SINCE = dt.datetime(2008, 5, 5, 8)
+_FIRST_SATELLITE_ID = 321
+# No thermal channel gives this radiance, but counts and kelvin both pass it.
+_IMPOSSIBLE_RADIANCE = 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +77,7 @@ def _opened(path: str) -> Iterator[netCDF4.Dataset]:
 
 
 def _variable(channel: str) -> str:
-    return f"ch{satpy_parts.CHANNEL_ORDER.index(channel) + 1}"
+    return f"ch{level15.CHANNEL_ORDER.index(channel) + 1}"
 
 
 def _number(holder: netCDF4.Dataset | netCDF4.Variable, name: str) -> float:
@@ -95,8 +103,8 @@ def _grids(file: netCDF4.Dataset) -> tuple[GeoBox, Layout]:
 
 
 def _fetch(file: netCDF4.Dataset, channel: str, rows: slice, columns: slice) -> np.ndarray:
-    variable, band = file[_variable(channel)], satpy_parts.CHANNEL_ORDER.index(channel)
-    table = satpy_parts.kelvin_by_count(
+    variable, band = file[_variable(channel)], level15.CHANNEL_ORDER.index(channel)
+    table = level15.kelvin_by_count(
         int(_number(file, "satellite_id")),
         channel,
         _number(variable, "scale_factor"),
@@ -108,3 +116,25 @@ def _fetch(file: netCDF4.Dataset, channel: str, rows: slice, columns: slice) -> 
     flags = (file[f"channel_data_visir_data_line_{flag}"][rows, band] for flag in level15.FLAGS)
     kelvin[level15.unusable(*flags)] = np.nan
     return kelvin
+
+
+def tailored_variables(dataset: xr.Dataset) -> dict[str, str]:
+    """The variable that holds each thermal channel."""
+    names = {name: f"channel_{level15.CHANNEL_ORDER.index(name) + 1}" for name in CHANNELS}
+    return {channel: name for channel, name in names.items() if name in dataset}
+
+
+def tailored_time(file: Variables) -> dt.datetime:
+    return dt.datetime.strptime(file.text(None, "date_time"), "%Y%m%d/%H:%M")
+
+
+def tailored_kelvin(radiance: np.ndarray, file: Variables, channel: str, units: str) -> np.ndarray:
+    """The `chNN_cal` attributes have been applied already, and must not be applied again."""
+    platform = re.match(r"MSG([1-4])", file.text(None, "EPCT_product_name"))
+    if platform is None:
+        raise ValueError("its EPCT_product_name does not say which satellite took it")
+    if (units and not units.lower().startswith("mw")) or (radiance > _IMPOSSIBLE_RADIANCE).any():
+        raise ValueError(f"its values, in units of {units!r}, are neither radiance nor kelvin")
+    radiance_type = 2 if tailored_time(file) >= _EFFECTIVE_RADIANCE_SINCE else 1
+    satellite_id = _FIRST_SATELLITE_ID + int(platform[1]) - 1
+    return level15.radiance_to_kelvin(radiance, satellite_id, channel, radiance_type)
