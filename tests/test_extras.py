@@ -44,4 +44,4 @@ def test_the_base_install_does_the_main_job(tmp_path, monkeypatch, pytestconfig)
     assert "[download] extra" in power
     assert "[download] extra" in imerg
     assert len((tmp_path / "places.csv").read_text().splitlines()) > 1
-    assert (tmp_path / "season" / "report.html").exists()
+    assert (tmp_path / "season" / "season.html").exists()

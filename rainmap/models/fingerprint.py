@@ -64,7 +64,8 @@ class _Walk:
                 parts = self._parts_of_code(value)
             else:
                 size = len(value) if isinstance(value, list | tuple | set | frozenset) else ""
-                self.facts[route] = f"{type(value).__qualname__} {size}"
+                is_script = isinstance(value, torch.jit.ScriptModule)  # a copy has another class
+                self.facts[route] = "script" if is_script else f"{type(value).__qualname__} {size}"
                 parts = _parts_of_data(value)
             for name, part in parts:
                 self._visit(part, (*route, name))
@@ -120,7 +121,9 @@ def _as_text(value: Any) -> str | None:
 
 def _parts_of_data(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.jit.ScriptModule):
-        yield "code", (code := getattr(value, "code", ""))
+        code, constants = getattr(value, "code_with_constants", ("", None))
+        yield "code", re.sub(r"___torch_mangle_\d+\.", "", code)  # which counts compilations
+        yield "constants", constants and constants.const_mapping
         yield from value.named_children()
         yield from value.named_parameters(recurse=False)
         for name in sorted(set(re.findall(r"self\.(\w+)", code)) - {"training"}):

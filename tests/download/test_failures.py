@@ -233,3 +233,12 @@ def test_senseless_requests_reach_no_service(web, tmp_path, source, options, mes
     with pytest.raises(UsageError, match=message):
         api.download(source, tmp_path / "out", **{"start": "2020-08-02"} | options)
     assert web.requests == []
+
+
+@pytest.mark.parametrize("source", ["imerg", "tahmo", "power"])
+def test_a_file_that_a_power_cut_emptied_is_fetched_again(download, credentials, tmp_path):
+    download()
+    path = max(kept(tmp_path), key=lambda path: path.stat().st_size)
+    path.write_bytes(b"")
+    assert "1 fetched" in download().stdout
+    assert path.stat().st_size

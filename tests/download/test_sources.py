@@ -1,5 +1,6 @@
 """Each source's files hold the right values, and the other commands take them as they are."""
 
+import eumdac.request
 import numpy as np
 import pandas as pd
 import pytest
@@ -255,3 +256,16 @@ def test_power_does_not_replace_someone_elses_file(web, tmp_path):
     with pytest.raises(RainmapError, match=r"Abuja\.csv exists"):
         api.download("power", tmp_path, at="five-cities")
     assert web.requests == []
+
+
+def test_the_eumdac_that_others_use_is_left_alone(web, credentials, tmp_path, monkeypatch):
+    services.Eumetsat(web)
+    own, answer, seen = eumdac.request._request, web.answer, set()
+
+    def watching(request):
+        seen.add(eumdac.request._request)
+        return answer(request)
+
+    monkeypatch.setattr(web, "answer", watching)
+    api.download("seviri", tmp_path / "a.zarr", **ONE_SLOT, margin_km=0)
+    assert seen == {own}

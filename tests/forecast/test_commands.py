@@ -189,3 +189,13 @@ def test_failures_write_nothing(rainmap, tmp_path):
         result = rainmap("forecast", *arguments)
         assert (result.exit_code, message in result.stderr) == (status, True), result.stderr
         assert not output.exists()
+
+
+def test_a_folder_with_no_record_of_its_files_is_replaced_whole(models, tmp_path):
+    folder = shutil.copytree(models, tmp_path / "out")
+    (folder / "forecast.json").unlink()  # as the first release left it
+    series = WA[:320].assign(name="Yendi").reset_index()
+    with pytest.raises(RainmapError, match="overwrite=True"):
+        api.forecast_train(series, folder, trials=1, epochs=1)
+    api.forecast_train(series, folder, trials=1, epochs=1, overwrite=True)
+    assert [path.name for path in folder.glob("*.safetensors")] == ["yendi.forecast.safetensors"]

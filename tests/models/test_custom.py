@@ -148,6 +148,15 @@ def test_the_digest_ignores_what_does_not():
     assert wrapped(module, version=2).digest != before
 
 
+@pytest.mark.filterwarnings("ignore")  # about tracing itself
+def test_a_traced_module_has_a_steady_digest():
+    def traced(offset):
+        module = Rule(lambda x: inner(x) + torch.tensor([offset]))
+        return wrapped(torch.jit.trace(module, torch.zeros(1, 6, 1, 9, 9), check_trace=False))
+
+    assert traced(1.0).digest == copy.deepcopy(traced(1.0)).digest != traced(2.0).digest
+
+
 def test_a_rerun_resumes_and_asks_for_the_module(tmp_path):
     model, imagery = wrapped(Anvil()), world().imagery
     api.predict(imagery, INNER, tmp_path, model=model, **DAY)
