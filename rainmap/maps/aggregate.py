@@ -58,7 +58,8 @@ _COVERAGE = ("time_coverage_start", "time_coverage_end")
 _OF_PART_DAYS = ("valid_fraction", "rainy_fraction", "observed_mm")
 
 _LONGEST_GAP = 3 * 366 * DAY  # a shorter one is more likely a lost year than a stray date
-_TASK_PIXELS = 2**22  # over all of a task's windows
+_TASK_PIXELS = 2**20  # over all of a task's windows
+_MOST_CHUNK_PIXELS = 2**25  # a longer dask chunk is read in parts, to fit in memory
 _MOST_TASK_DAYS = 16
 
 
@@ -265,7 +266,9 @@ class Days:
         firsts = self.maps.windows.starts[np.cumsum([0, *sizes[:-1]])]
         cuts = np.r_[windows.starts.searchsorted(firsts), len(windows)]
         later = cuts[np.searchsorted(cuts, edges)]
-        near = later - edges <= 2 * edges[1]  # or else the chunk might not fit in memory
+        near = later - edges <= max(
+            2 * edges[1], _MOST_CHUNK_PIXELS // np.prod(self.maps.grid.shape)
+        )
         return np.unique([0, *np.where(near, later, edges)[1:]]).tolist()
 
 
