@@ -88,7 +88,9 @@ def _from_table(at: TableLike, source: str) -> Locations:
         names = np.where(table.test(column, bool), table.text(column), "#" + names)
     positions = position_columns(table)
     fields = {other: table.text(other) for other in table.columns if other not in positions}
-    return Locations(source, names, np.where(np.isnan(lon), None, shapely.points(lon, lat)), fields)
+    shapes = shapely.points(lon, lat)
+    shapes[np.isnan(lon)] = None
+    return Locations(source, names, shapes, fields)
 
 
 def _from_vectors(path: Path, where: str | Sequence[str], name_field: str | None) -> Locations:
@@ -155,9 +157,8 @@ def _likeliest_field(fields: pd.DataFrame) -> str | None:
 def find_weights(places: Locations, grid: GeoBox) -> Weights:
     """A place's weights add up to the share of it that lies on the grid."""
     is_area = shapely.area(places.shapes) > 0
-    points, owners = shapely.get_coordinates(
-        np.where(is_area, None, places.shapes), return_index=True
-    )
+    points, owners = shapely.get_coordinates(places.shapes[~is_area], return_index=True)
+    owners = np.flatnonzero(~is_area)[owners]
     rows, columns, inside = find_pixels(grid, *points.T)
     shares = 1 / np.bincount(owners)[owners]
     parts = [(owners[inside], (rows * grid.width + columns)[inside], shares[inside])]

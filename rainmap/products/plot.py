@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, groupby
 from pathlib import Path
 from typing import cast
@@ -80,7 +80,7 @@ def read_scenes(days: Days, variable: str, spans: pd.IntervalIndex) -> Iterator[
     window, shape = days.maps.window, days.maps.grid.shape.yx
     parts = days.map(partial(_sums, variable, spans), "Drawing days", depth=variable)
     for number, own in groupby(chain.from_iterable(parts), lambda part: part[0]):
-        total, seen, rainy = sum(sums for _, sums in own).reshape(3, *shape)
+        total, seen, rainy = reduce(np.add, (sums for _, sums in own)).reshape(3, *shape)
         share = seen / (spans[number].length // window)
         # The only rain may have fallen in the gap, so a pixel with one is never drawn dry.
         shown = (share == 1) | ((rainy > 0) & (share >= _LEAST_COVERAGE))
