@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import Generator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from rainmap.maps.aggregate import Days
 from rainmap.maps.bands import Band
 from rainmap.maps.rasters import band_attributes, netcdf_writer, write_cog
 from rainmap.products.season import summary
-from rainmap.products.season.analysis import Analysis
+from rainmap.products.season.analysis import Analysis, SpanValues
 from rainmap.products.season.bands import SCALES, ramp_for
 from rainmap.products.season.dates import EVENTS
 from rainmap.products.season.stations import StationRain
@@ -32,7 +32,6 @@ from rainmap.rain.tables.table import tidy, write_csv
 logger = logging.getLogger(__name__)
 
 Datasets = dict[str, xr.Dataset]  # by time scale
-_Raster = tuple[Path, np.ndarray, GeoBox, Band, dict[str, str]]
 
 _PAGE = "season.html"
 _YEAR = Band("year", "The season's first year, from whose 1 January its dates are counted")
@@ -63,8 +62,7 @@ def map_results(
     from rainmap.products.season.page import map_page  # matplotlib is slow to import
 
     with _results_folder(folder, ".nc", overwrite).writing(about) as staging:
-        with closing(_write_netcdf(analysis, grid, staging, tags)) as rasters:
-            list(bounded_map(_write_geotiffs, rasters))
+        _write_rasters(analysis, grid, staging, tags)
         datasets = _open_netcdf(analysis, staging)
         map_page(analysis, datasets, grid).write(staging / _PAGE)
         for dataset in datasets.values():
@@ -147,43 +145,40 @@ def _times(spans: pd.IntervalIndex) -> dict[str, Any]:
     return {"time": spans.left, "end": ("time", spans.right)}
 
 
-def _write_netcdf(
-    analysis: Analysis, grid: GeoBox, folder: Path, tags: Mapping[str, str]
-) -> Generator[list[_Raster], None, None]:
-    """Write a file for each time scale, and pass on each span's maps to be made into GeoTIFFs."""
-    bands = {scale: analysis.bands(scale) for scale in analysis.spans}
+def _write_rasters(analysis: Analysis, grid: GeoBox, folder: Path, tags: Mapping[str, str]) -> None:
+    """A NetCDF file for each time scale, and a GeoTIFF for each map, compressed on every core."""
+    bands, puts = {scale: analysis.bands(scale) for scale in analysis.spans}, {}
+
+    def write(result: SpanValues) -> None:
+        scale, index, values = result
+        span, stamp, year = analysis.spans[scale][index], "", 0
+        own_tags = {**tags, "start": format_time(span.left), "end": format_time(span.right)}
+        if scale == "seasonal":
+            stamp, year = f"_{analysis.seasons[index].name}", analysis.seasons[index].year
+        elif scale in _STAMPS:
+            stamp = f"_{span.left:{_STAMPS[scale]}}"
+        valid = values.get("valid_fraction", 1)
+        for band in bands[scale]:
+            if band.name not in values or np.isnan(values[band.name]).all():
+                continue
+            raster = np.nan_to_num(values[band.name], nan=band.nodata).astype(band.dtype)
+            raster = raster.reshape(grid.shape.yx)
+            puts[scale](band.name, raster, index)
+            # A day's values are nodata where a gap leaves them in doubt.
+            if (scale, band.name) != ("daily", "valid_fraction") and np.any(valid):
+                styled = replace(band, ramp=ramp_for(band, values[band.name], valid, year))
+                write_cog(
+                    folder / scale / f"{band.name}{stamp}.tif", raster, grid, styled, own_tags
+                )
+
     with ExitStack() as files:
-        puts = {}
         for scale, spans in analysis.spans.items():
             series = [_YEAR] if scale == "seasonal" else []
             writer = netcdf_writer(folder / f"{scale}.nc", grid, bands[scale], tags, spans, series)
             puts[scale] = files.enter_context(writer)
         for index, season in enumerate(analysis.seasons):
             puts["seasonal"](_YEAR.name, season.year, index)
-        for scale, index, values in analysis.results(folder):
-            span, rasters = analysis.spans[scale][index], []
-            own_tags = {**tags, "start": format_time(span.left), "end": format_time(span.right)}
-            stamp, year = f"_{span.left:{_STAMPS[scale]}}" if scale in _STAMPS else "", 0
-            if scale == "seasonal":
-                stamp, year = f"_{analysis.seasons[index].name}", analysis.seasons[index].year
-            valid = values.get("valid_fraction", 1)
-            for band in bands[scale]:
-                if band.name not in values or np.isnan(values[band.name]).all():
-                    continue
-                raster = np.nan_to_num(values[band.name], nan=band.nodata).astype(band.dtype)
-                raster = raster.reshape(grid.shape.yx)
-                puts[scale](band.name, raster, index)
-                # A day's values are nodata where a gap leaves them in doubt.
-                if (scale, band.name) != ("daily", "valid_fraction") and np.any(valid):
-                    styled = replace(band, ramp=ramp_for(band, values[band.name], valid, year))
-                    path = folder / scale / f"{band.name}{stamp}.tif"
-                    rasters.append((path, raster, grid, styled, own_tags))
-            yield rasters
-
-
-def _write_geotiffs(rasters: list[_Raster]) -> None:
-    for raster in rasters:
-        write_cog(*raster)
+        list(bounded_map(write, analysis.results(folder)))
 
 
 def _open_netcdf(analysis: Analysis, folder: Path) -> Datasets:
