@@ -65,6 +65,9 @@ def test_a_saved_and_narrowed_dataset_gives_what_its_files_give(tmp_path, mixed,
     maps = write_maps(tmp_path / "maps", in_pixels(mm))
     scores = (api.verify(maps, gauges=one, day_start=9) for one in (gauges, files))
     pd.testing.assert_frame_equal(*scores)
+    for path in set(mixed.iterdir()) - set(files):
+        path.unlink()
+    xr.testing.assert_equal(api.season(gauges), api.season(mixed))
 
 
 def test_training_takes_the_dataset():
