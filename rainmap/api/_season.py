@@ -15,6 +15,7 @@ from rainmap.products.season.bands import SCALES
 from rainmap.products.season.results import map_results, station_results
 from rainmap.products.season.rule import choose_rule
 from rainmap.products.season.stations import read_stations
+from rainmap.rain.gauges.dataset import is_gauge_dataset
 from rainmap.rain.gauges.form import FormLike, GaugeForm
 from rainmap.rain.tables.reader import TableLike
 
@@ -76,7 +77,7 @@ def season(
 
 def _holds_maps(source: TableLike | xr.Dataset) -> bool:
     if isinstance(source, xr.Dataset | xr.DataArray):
-        return "station" not in source.dims
+        return not is_gauge_dataset(source)
     if isinstance(source, pd.DataFrame):
         return False
     paths = FolderPaths(Path(source).expanduser())

@@ -13,7 +13,7 @@ from rainmap.forecast.study import BASELINES, LINEAR, PATIENCE, SearchBudget, Si
 from rainmap.rain.daily import WEATHER
 from rainmap.rain.tables.table import write_csv
 from rainmap.report.figures import FAINT, INK, MUTED, colour, drawing
-from rainmap.report.page import Block, Facts, Note, Page, Picture, Section, Table
+from rainmap.report.page import Block, Facts, Note, Page, PageTable, Picture, Section
 
 SCORES = "forecast_scores.csv"
 DETAILS = "forecast_details.csv"
@@ -135,14 +135,14 @@ def _summary(results: Sequence[SiteResult]) -> list[Block]:
         "RMSE on the test days, of the selected network and of the simpler methods. Brier skill "
         "is for the chance of at least 1 mm: 0 is monthly climatology, and 1 is perfect."
     )
-    return [Table(pd.DataFrame(rows), caption)]
+    return [PageTable(pd.DataFrame(rows), caption)]
 
 
 def _series(results: Sequence[SiteResult]) -> list[Block]:
     caption = "Daily rain over each whole record. A rainy day has at least 1 mm."
     statistics = rain_statistics(results)
     statistics["Site"] = statistics["Site"].map(_short)
-    described = Table(statistics, caption, {"Rainy": ".0%"})
+    described = PageTable(statistics, caption, {"Rainy": ".0%"})
     if len(results) == 1:
         return [described, "Train on several series at once to see the correlation between sites."]
     return [described, _heatmap(correlations(results))]
@@ -172,18 +172,18 @@ def _site(result: SiteResult) -> list[Block]:
     return [
         *blocks,
         Facts(facts),
-        Table(
+        PageTable(
             shown[["Model", *_SCORE_HEADINGS.values()]],
             "Scores on the test days. The network with the lowest validation loss is selected.",
             dict.fromkeys(_SCORE_HEADINGS.values(), ".3f") | {"Validation loss": ".4f"},
         ),
-        Table(
+        PageTable(
             gains,
             f"By how much {result.winner} lowers the RMSE, with 95% intervals",
             dict.fromkeys(["Gain", "From", "To"], "+.3f"),
             folded=True,
         ),
-        Table(
+        PageTable(
             shown[["Model", *_SETTING_HEADINGS.values()]].dropna(),
             "The settings that the search chose",
             dict.fromkeys(_SETTING_HEADINGS.values(), "g"),

@@ -40,7 +40,7 @@ class Highlights:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class PageTable:
     """The frame's columns, without its index. A missing value is blank."""
 
     frame: pd.DataFrame
@@ -86,7 +86,7 @@ class Heading:
     text: str
 
 
-Block = str | Note | Facts | Highlights | Table | Picture | Heading  # a string is a paragraph
+Block = str | Note | Facts | Highlights | PageTable | Picture | Heading  # a string is a paragraph
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from rainmap.core.scores import OUTCOMES, Counts
 from rainmap.core.text import counted, format_bounds, joined, listed
 from rainmap.core.windows import merge_windows
 from rainmap.report.figures import colour
-from rainmap.report.page import Block, Facts, Heading, Highlights, Note, Page, Section, Table
+from rainmap.report.page import Block, Facts, Heading, Highlights, Note, Page, PageTable, Section
 from rainmap.verification import figures, words
 from rainmap.verification.findings import cautions, verdict, weaknesses
 from rainmap.verification.inputs import time_of_day
@@ -193,7 +193,7 @@ def _inputs(verification: Verification) -> Iterator[tuple[str, str]]:
         yield "Gauges", text
 
 
-def _overview(cards: Sequence[Scorecard]) -> Table:
+def _overview(cards: Sequence[Scorecard]) -> PageTable:
     rows = _scores(cards)
     shown = ["reference", "period", "product", "samples", "csi", "interval", "pod", "far", "fbias"]
     return _table(
@@ -203,7 +203,7 @@ def _overview(cards: Sequence[Scorecard]) -> Table:
     )
 
 
-def _paired_differences(cards: Sequence[Scorecard]) -> list[Table]:
+def _paired_differences(cards: Sequence[Scorecard]) -> list[PageTable]:
     rows = pd.concat([card.differences for card in cards])
     rows = rows[rows["score"] == "csi"]
     if rows.empty:
@@ -220,7 +220,7 @@ def _paired_differences(cards: Sequence[Scorecard]) -> list[Table]:
     ]
 
 
-def _of_reference(cards: Sequence[Scorecard]) -> list[Table]:
+def _of_reference(cards: Sequence[Scorecard]) -> list[PageTable]:
     """Contingency tables, the scores that follow from them, and those of the other outputs."""
     rows, first = _scores(cards), ["period", "product"]
     categorical = ["accuracy", "pod", "sr", "far", "fbias", "f1", "csi", "interval", "ets", "hss"]
@@ -238,7 +238,7 @@ def _of_reference(cards: Sequence[Scorecard]) -> list[Table]:
     return tables
 
 
-def _brier(card: Scorecard) -> Table:
+def _brier(card: Scorecard) -> PageTable:
     rows = card.scores.dropna(subset="brier")
     return _table(
         rows[["period", "product", "brier", "brier_skill"]],
@@ -247,7 +247,7 @@ def _brier(card: Scorecard) -> Table:
     )
 
 
-def _stations(card: Scorecard) -> Table:
+def _stations(card: Scorecard) -> PageTable:
     places, names = card.comparison.stations, card.comparison.names
     assert places
     rows = card.breakdown.query("by == 'station'")
@@ -264,10 +264,10 @@ def _stations(card: Scorecard) -> Table:
     if (trained := card.stations_trained_on).any():
         models = [", ".join(names[at] for at in column.nonzero()[0]) for column in trained.T]
         table["Trained here"] = pd.Series(models, places.names)
-    return Table(table, "Every station", folded=len(table) > _MOST_STATIONS_SHOWN)
+    return PageTable(table, "Every station", folded=len(table) > _MOST_STATIONS_SHOWN)
 
 
-def _trained_windows(verification: Verification) -> list[Table]:
+def _trained_windows(verification: Verification) -> list[PageTable]:
     rows = [
         (product.name, words.time(period.start), words.time(period.end))
         for index, product in enumerate(verification.inputs.products)
@@ -278,10 +278,12 @@ def _trained_windows(verification: Verification) -> list[Table]:
         )
     ]
     table = pd.DataFrame(rows, columns=["Product", "From, UTC", "To, UTC"])
-    return [Table(table, "Scored times that a model was trained on", folded=True)] if rows else []
+    return (
+        [PageTable(table, "Scored times that a model was trained on", folded=True)] if rows else []
+    )
 
 
-def _samples(cards: Sequence[Scorecard]) -> Table:
+def _samples(cards: Sequence[Scorecard]) -> PageTable:
     rows = [
         (card.comparison.reference.name, card.comparison.period_label, outcome, count)
         for card in cards
@@ -305,11 +307,11 @@ def _scores(cards: Sequence[Scorecard]) -> pd.DataFrame:
     return rows.assign(interval=list(map(words.span, rows["csi_low"], rows["csi_high"])))
 
 
-def _table(rows: pd.DataFrame, caption: str, formats: dict[str, str] | None = None) -> Table:
+def _table(rows: pd.DataFrame, caption: str, formats: dict[str, str] | None = None) -> PageTable:
     if "interval" in rows and not any(rows["interval"]):
         rows = rows.drop(columns="interval")
     named = [column for column in ("product", "other", "reference") if column in rows]
     rows = rows.assign(**{column: rows[column].map(words.title) for column in named})
     headed = {_HEADINGS.get(column, column): style for column, style in (formats or {}).items()}
     groups = sum(column in rows for column in ("reference", "period"))
-    return Table(rows.rename(columns=_HEADINGS), caption, headed, grouped_by=groups)
+    return PageTable(rows.rename(columns=_HEADINGS), caption, headed, grouped_by=groups)

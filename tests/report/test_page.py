@@ -4,7 +4,7 @@ import pytest
 
 from rainmap.core.grid import lattice_box
 from rainmap.report.figures import Classes, Scale, draw_map, drawing, to_png
-from rainmap.report.page import Facts, Heading, Highlights, Note, Page, Picture, Section, Table
+from rainmap.report.page import Facts, Heading, Highlights, Note, Page, PageTable, Picture, Section
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -16,7 +16,7 @@ def test_text_stays_text_in_every_block():
         Note(MARKUP, points=[MARKUP]),
         Facts({MARKUP: MARKUP}),
         Highlights({MARKUP: MARKUP}, MARKUP),
-        Table(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP),
+        PageTable(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP),
         Picture(b"", MARKUP),
     ]
     html = Page(MARKUP, MARKUP, [Section(MARKUP, blocks)]).html()
@@ -26,7 +26,7 @@ def test_text_stays_text_in_every_block():
 
 def test_a_missing_value_is_blank_and_groups_are_named_once():
     frame = pd.DataFrame({"a": ["x", "x", "y"], "b": ["p", "q", "q"], "n": [1234.5, np.nan, 0]})
-    table = Table(frame, grouped_by=2)
+    table = PageTable(frame, grouped_by=2)
     assert [row[2] for row in table.rows()] == ["1,234.50", "", "0.00"]
     assert table.repeated() == [0, 1, 0]
 

@@ -26,7 +26,7 @@ from rainmap.products.season.bands import DRYNESS_COLOURS, day_in_words, ramp_fo
 from rainmap.products.season.dates import EVENTS, State
 from rainmap.products.season.summary import as_frame
 from rainmap.report.figures import COLOURS, FAINT, Classes, Scale, class_patches, draw_map, drawing
-from rainmap.report.page import Block, Facts, Note, Page, Picture, Section, Table
+from rainmap.report.page import Block, Facts, Note, Page, PageTable, Picture, Section
 
 _SEASONS_SHOWN, _MONTHS_SHOWN, _DEKADS_SHOWN = 3, 12, 4
 _WIDTH_INCHES = 11
@@ -91,7 +91,7 @@ def map_page(analysis: Analysis, datasets: Mapping[str, xr.Dataset], grid: GeoBo
     findings: list[Block] = []
     sections = []
     if analysis.seasons and len(table := summary.season_table(analysis, datasets["seasonal"])):
-        findings.append(Table(table, "Shares are of the pixels that have any data."))
+        findings.append(PageTable(table, "Shares are of the pixels that have any data."))
         names = [season.name for season in analysis.seasons]
         for name in table["Season"].iloc[::-1][:_SEASONS_SHOWN]:
             sections.append(Section(f"Season {name}", atlas.season(names.index(name))))
@@ -312,9 +312,11 @@ def station_page(analysis: Analysis, datasets: Mapping[str, xr.Dataset]) -> Page
     return _page(analysis, datasets, findings, sections)
 
 
-def _table(rows: pd.DataFrame, first: Mapping[str, pd.Series], caption: str) -> Table:
+def _table(rows: pd.DataFrame, first: Mapping[str, pd.Series], caption: str) -> PageTable:
     numbers = {heading: rows[name] for name, heading in _HEADINGS.items() if name in rows}
-    return Table(pd.DataFrame({"Station": rows["station"], **first, **numbers}), caption, _FORMATS)
+    return PageTable(
+        pd.DataFrame({"Station": rows["station"], **first, **numbers}), caption, _FORMATS
+    )
 
 
 def _in_words(rows: pd.DataFrame, event: str) -> pd.Series:
