@@ -16,6 +16,7 @@ from rainmap import api
 from rainmap.models.model import Model, cold_cloud
 from tests.support.mapping import clouds, region_of, save_images, stamps
 from tests.support.season_inputs import LAT, LON, REGION, STATIONS, write_season
+from tests.support.skies import clear_sky
 from tests.support.training import world
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -57,9 +58,8 @@ def test_from_spreadsheets_to_a_verified_season(example, tmp_path, capsys):
 
 
 def test_mapping_one_region_of_a_polygon_file(example, tmp_path):
-    imagery = clouds(48)
-    imagery[:] = 290
-    imagery[:6] = 200  # three cold hours, at 3 mm each
+    imagery = clouds(48).copy(data=clear_sky((48, 12, 10)))
+    imagery[:6] -= 95  # three cold hours, at 3 mm each
     save_images(imagery, tmp_path / "imagery", per_file=48)
     boxes = {"Bole": (-2, 10.8, -1.9, 11), "Wa": (-1.9, 10.8, -1.8, 11)}
     features = [
@@ -83,10 +83,9 @@ def test_mapping_one_region_of_a_polygon_file(example, tmp_path):
 
 
 def test_reprocessing_with_a_new_model(example, tmp_path, capsys):
-    imagery = clouds(48)
-    imagery[:] = 290
-    imagery[:6] = 200
-    imagery[6:12] = 230  # rain to the old model, and rightly dry to the new
+    imagery = clouds(48).copy(data=clear_sky((48, 12, 10)))
+    imagery[:6] -= 95
+    imagery[6:12] -= 65  # rain to the old model, and rightly dry to the new
     imagery[24:36] = float("nan")  # two windows that must not count as dry
     save_images(imagery, tmp_path / "imagery", per_file=48)
     region = region_of(imagery)

@@ -24,7 +24,6 @@ from rainmap.core.text import listed
 from rainmap.core.windows import parse_window
 from rainmap.imagery.source import (
     CHANNELS,
-    PLAUSIBLE_KELVIN,
     ImageFile,
     SensorInfo,
     file_fingerprint,
@@ -129,7 +128,6 @@ class Channel:
                 values[beyond(values, limit)] = np.nan
         if self.offset:
             values += np.float32(self.offset)
-        _check_scale(values, self.field.name)
         return values
 
 
@@ -252,16 +250,6 @@ def _valid_range(variable: xr.DataArray) -> tuple[float | None, float | None]:
         elif isinstance(end, int | float | np.number):
             limits[side] = end
     return limits.get(-1), limits.get(1)
-
-
-def _check_scale(kelvin: np.ndarray, name: str) -> None:
-    """One impossible value throughout is a fill. Many, and no possible one, are wrong units."""
-    coldest, warmest = PLAUSIBLE_KELVIN
-    if coldest < kelvin.flat[kelvin.size // 2] < warmest:
-        return
-    low, high = np.fmin.reduce(kelvin, axis=None), np.fmax.reduce(kelvin, axis=None)
-    if low < high and (high <= coldest or low >= warmest):
-        raise ValueError(f"{name} runs from {low:.4g} K to {high:.4g} K; correct its units")
 
 
 def _time_coordinate(variable: xr.DataArray) -> xr.DataArray | None:

@@ -1,9 +1,9 @@
 """From imagery to a model's input: the one path for training and for mapping."""
 
 import datetime as dt
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from itertools import groupby
 
 import numpy as np
@@ -13,12 +13,16 @@ from scipy import ndimage
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import cut
-from rainmap.core.input_spec import InputSpec, Margin
+from rainmap.core.input_spec import WINDOW_CHANNEL, InputSpec, Margin
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, format_duration, split_windows
-from rainmap.imagery.source import PLAUSIBLE_KELVIN, ImageSource
+from rainmap.imagery import screening
+from rainmap.imagery.plausibility import GROUND_K, impossible, on_earth, wrong_kind
+from rainmap.imagery.source import ImageSource
 
 MOST_FILLS_PER_WINDOW = 2
+_LEAST_PIXELS = 64  # each way: a smaller box is screened with its surroundings
+_SURROUNDINGS_KM = 600
 
 
 @dataclass(frozen=True)
@@ -42,70 +46,220 @@ def window_inputs(
     return [start + index * interval for index in range(-1, length // interval + 1)]
 
 
-def read_windows(
-    source: ImageSource, windows: Windows, box: GeoBox, needs: InputSpec
-) -> tuple[np.ndarray, list[Gaps]]:
-    """Give kelvin as (window, time, channel, y, x), at the interval that the model needs.
+@dataclass
+class _Seen:
+    """What is known of some images over one box. Nothing in it depends on any one window."""
 
-    A missing value between two good ones, at the sensor's own interval, becomes their mean.
-    A pixel that would need that more than twice in a window stays NaN.
-    """
+    source: ImageSource
+    channels: tuple[str, ...]
+    box: GeoBox
+    trust: Collection[dt.datetime]
+    images: dict[dt.datetime, np.ndarray] = field(default_factory=dict)  # (channel, y, x)
+    hottest: dict[dt.datetime, np.ndarray] = field(default_factory=dict)  # of each channel
+    holed: set[dt.datetime] = field(default_factory=set)  # with a NaN
+    blanked: dict[dt.datetime, np.ndarray] = field(default_factory=dict)  # had impossible values
+    unreadable: dict[dt.datetime, list[str]] = field(default_factory=dict)
+    disputed: dict[dt.datetime, str] = field(default_factory=dict)
+
+    def read(self, slots: list[dt.datetime]) -> np.ndarray:
+        """Read more slots, and make their impossible values NaN."""
+        reading = self.source.read(slots, self.channels, self.box)
+        kelvin = reading.kelvin
+        low, high = kelvin.min(axis=(2, 3)), kelvin.max(axis=(2, 3))
+        plain = ~(
+            np.isnan(low) | impossible(low, WINDOW_CHANNEL) | impossible(high, WINDOW_CHANNEL)
+        )
+        for index, at in np.argwhere(~plain):
+            slot, image = slots[index], kelvin[index, at]
+            channel = None if slot in self.trust else self.channels[at]
+            ends = np.array([np.fmin.reduce(image, axis=None), np.fmax.reduce(image, axis=None)])
+            if impossible(ends, channel).any():
+                blank = impossible(image, channel)
+                image[blank] = np.nan
+                ends[1] = np.fmax.reduce(image, axis=None)
+                self.blanked[slot] = blank & on_earth(self.box) | self.blanked.get(slot, False)
+            high[index, at] = ends[1]
+            self.holed.add(slot)
+        self.images |= zip(slots, kelvin, strict=True)
+        self.hottest |= zip(slots, high, strict=True)
+        self.unreadable |= reading.unreadable
+        self.disputed |= reading.disputed
+        return kelvin
+
+
+class _Window:
+    """Screens and fills one window's images, without changing those that others share."""
+
+    def __init__(
+        self, seen: _Seen, slots: list[dt.datetime], inputs: list[dt.datetime], fills: bool
+    ) -> None:
+        self.seen, self.slots, self.inputs, self.fills = seen, slots, inputs, fills
+        self.step = inputs[1] - inputs[0]
+        self.thinned = len(slots) < len(inputs) - 2
+        self.screened: dict[dt.datetime, np.ndarray] = {}  # images with their faults made NaN
+        self.reasons: dict[dt.datetime, np.ndarray] = {}
+        self.wrong_kind: str | None = None
+        self.unreadable: set[str] = set()
+
+    def neighbours(self) -> list[dt.datetime]:
+        """The other slots that gaps would be filled from."""
+        holed = self.seen.holed.intersection(self.slots) if self.fills else ()
+        around = {slot + side * self.step for slot in holed for side in (-1, 1)}
+        return sorted(around.difference(self.slots))
+
+    def in_doubt(self, own: np.ndarray) -> bool:
+        seen, slots = self.seen, self.slots
+        if any(seen.blanked[slot].any() for slot in slots if slot in seen.blanked):
+            return True
+        interval = self.step * ((len(self.inputs) - 2) // len(slots))
+        if others := self.neighbours():
+            slots = sorted(slots + others)
+            own = np.stack([seen.images[slot] for slot in slots])
+        hottest = np.array([seen.hottest[slot] for slot in slots])
+        pace = screening.pace(interval, seen.source.description.pixel_km)
+        for at, channel in enumerate(seen.channels):
+            images = screening.Images(own[:, at], pace, hottest[:, at])
+            before = None if self.thinned else seen.images[self.inputs[0]][at]
+            if (
+                len(slots) < 3  # too few to judge by
+                or (channel == WINDOW_CHANNEL and np.fmax.reduce(images.hottest) < GROUND_K)
+                or (
+                    before is not None and screening.repeats(before, seen.images[self.slots[0]][at])
+                )
+                or screening.suspect(images, channel)
+            ):
+                return True
+        return False
+
+    def look_closely(self) -> None:
+        """Judge every input again with wide surroundings, so that the box matters little."""
+        seen = self.seen
+        wide, inside = surroundings(seen.box, seen.source.description.pixel_km)
+        reading = seen.source.read(self.inputs, seen.channels, wide)
+        self.unreadable.update(*reading.unreadable.values())
+        pace = screening.pace(self.step, seen.source.description.pixel_km)
+        reasons = np.zeros(reading.kelvin[..., *inside].shape, np.uint8)
+        judged = [index for index, slot in enumerate(self.inputs) if slot not in seen.trust]
+        own = [index for index in judged if self.inputs[index] in self.slots]
+        for at, channel in enumerate(seen.channels):
+            kelvin = reading.kelvin[:, at]
+            if channel == WINDOW_CHANNEL and (problem := wrong_kind(kelvin[own], wide)):
+                self.wrong_kind = problem
+                reasons[judged, at] = screening.WRONG_KIND
+            else:
+                reasons[judged, at] = screening.find_faults(kelvin, channel, pace)[judged, *inside]
+        for slot, image, found in zip(self.inputs, reading.kelvin, reasons, strict=True):
+            image = image[..., *inside]
+            self.screened[slot] = np.where(found | impossible(image, None), np.nan, image)
+            self.reasons[slot] = found * ~np.isnan(image) * on_earth(seen.box)
+
+    def filled(self, part: tuple[slice, slice]) -> tuple[dict[int, np.ndarray], np.ndarray, Gaps]:
+        """Within part of the box: the images that change, the pixels left missing, and why.
+
+        A missing value between two good ones, at the sensor's own interval, becomes their mean.
+        A pixel that would need that more than twice in a window stays missing.
+        """
+        images = self.screened or self.seen.images
+        changed, absent, filled = {}, [], []
+        shape = images[self.slots[0]][0][part].shape
+        missing, uncovered = np.zeros(shape, bool), np.ones(shape, bool)
+        fills, holed = np.zeros(shape, np.uint8), 0
+        for index, slot in enumerate(self.slots):
+            image = images[slot][:, *part]
+            if not (self.screened or slot in self.seen.holed) or not (gap := np.isnan(image)).any():
+                continue
+            changed[index] = image = image.copy()
+            holed += 1
+            uncovered &= gap.any(axis=0)
+            if slot in self.reasons:
+                uncovered &= ~self.reasons[slot][:, *part].any(axis=0)
+            if gap.all(axis=(1, 2)).any():
+                absent.append(slot)
+            if self.fills:
+                before, after = (images[slot + side * self.step][:, *part] for side in (-1, 1))
+                image[gap] = (before[gap] + after[gap]) / 2
+                if (mended := (gap & ~np.isnan(image)).any(axis=0)).any():
+                    filled.append(slot)
+                    fills += mended
+            missing |= np.isnan(image).any(axis=0)
+        if len(filled) > MOST_FILLS_PER_WINDOW:
+            missing |= fills > MOST_FILLS_PER_WINDOW
+        for slot in (*self.slots, *self.neighbours()):
+            self.unreadable.update(self.seen.unreadable.get(slot, ()))
+        gaps = Gaps(
+            images=len(self.slots),
+            absent=absent,
+            interpolated=[slot for slot in absent if slot in filled],
+            repaired=[slot for slot in filled if slot not in absent],
+            uncovered=holed == len(self.slots) and bool(uncovered.any()),
+            unreadable=sorted(self.unreadable),
+            screened={slot: why for slot in self.slots if (why := self._why(slot, part))},
+            wrong_kind=self.wrong_kind,
+        )
+        return changed, missing, gaps
+
+    def _why(self, slot: dt.datetime, part: tuple[slice, slice]) -> str:
+        fault = screening.describe(self.reasons[slot][:, *part]) if self.reasons else ""
+        return fault or self.seen.disputed.get(slot, "")
+
+
+def surroundings(box: GeoBox, pixel_km: float) -> tuple[GeoBox, tuple[slice, slice]]:
+    """A wider box with its corner on the sensor's lattice of cells, and the box's place in it."""
+    reach = max(round(_SURROUNDINGS_KM / pixel_km), 8 * screening.CELL)
+    corner = (box.affine.f / box.affine.e, box.affine.c / box.affine.a)
+    # Edges lie at whole or half pixels, so the 0.3 keeps rounding noise from deciding.
+    before = [reach + (math.floor(edge + 0.3) - reach) % screening.CELL for edge in corner]
+    return _widened(box, before, [reach, reach])
+
+
+def _widened(
+    box: GeoBox, before: list[int], after: list[int]
+) -> tuple[GeoBox, tuple[slice, slice]]:
+    sides = list(zip(before, box.shape, after, strict=True))
+    rows, columns = (slice(first, first + size) for first, size, _ in sides)
+    return cut(box, *(slice(-first, size + last) for first, size, last in sides)), (rows, columns)
+
+
+def _read_windows(
+    source: ImageSource,
+    windows: Windows,
+    box: GeoBox,
+    needs: InputSpec,
+    trust: Collection[dt.datetime],
+) -> tuple[np.ndarray, list[np.ndarray], list[Gaps]]:
+    """Give kelvin as (window, time, channel, y, x), and each window's missing pixels and gaps."""
     used = split_windows(windows, pd.Timedelta(needs.interval or source.interval))
     slots = list(used.starts.to_pydatetime())
-    reading = source.read(slots, needs.channels, box)
-    kelvin, unreadable = reading.kelvin, reading.unreadable
-    kelvin[(kelvin <= PLAUSIBLE_KELVIN[0]) | (kelvin >= PLAUSIBLE_KELVIN[1])] = np.nan
-    per_window = len(slots) // len(windows)
-    missing = {index: gap for index, image in enumerate(kelvin) if (gap := np.isnan(image)).any()}
-
-    # Neighbours are read only for images with gaps, which halves the reading when thinning.
-    step = source.interval.to_pytimedelta()
-    images = dict(zip(slots, kelvin, strict=True))
-    if needs.interpolate:
-        wanted = {slots[index] + side * step for index in missing for side in (-1, 1)}
-        extra = sorted(wanted - images.keys())
-        neighbours = source.read(extra, needs.channels, box)
-        around = neighbours.kelvin
-        around[(around <= PLAUSIBLE_KELVIN[0]) | (around >= PLAUSIBLE_KELVIN[1])] = np.nan
-        images |= zip(extra, neighbours.kelvin, strict=True)
-        unreadable |= neighbours.unreadable
-
-    filled: dict[int, np.ndarray] = {}
-    for index, gap in missing.items() if needs.interpolate else ():
-        # In place is safe: where a value is filled its neighbours are good, so need no filling.
-        mean = (images[slots[index] - step][gap] + images[slots[index] + step][gap]) / 2
-        if not np.isnan(mean).all():
-            kelvin[index][gap] = mean
-            filled[index] = (gap & ~np.isnan(kelvin[index])).any(axis=0)
-
-    kelvin = kelvin.reshape(len(windows), per_window, *kelvin.shape[1:])
-    gaps = []
-    for number, start in enumerate(windows.starts.to_pydatetime()):
-        own = range(number * per_window, (number + 1) * per_window)
-        fills = [filled[index] for index in own if index in filled]
-        if len(fills) > MOST_FILLS_PER_WINDOW:
-            kelvin[number][..., np.sum(fills, axis=0, dtype=np.uint16) > MOST_FILLS_PER_WINDOW] = (
-                np.nan
-            )
-        absent = [i for i in own if i in missing and missing[i].all(axis=(1, 2)).any()]
-        inputs = window_inputs(start, windows.length.to_pytimedelta(), step)
-        gaps.append(
-            Gaps(
-                images=per_window,
-                absent=[slots[index] for index in absent],
-                interpolated=[slots[index] for index in absent if index in filled],
-                repaired=[slots[i] for i in own if i in filled and i not in absent],
-                uncovered=all(index in missing for index in own)
-                and bool(reduce(np.logical_and, (missing[index] for index in own)).any()),
-                unreadable=sorted({note for slot in inputs for note in unreadable.get(slot, ())}),
-                screened={
-                    slots[i]: reading.disputed[slots[i]]
-                    for i in own
-                    if slots[i] in reading.disputed
-                },
-            )
+    count, step = len(slots) // len(windows), source.interval.to_pytimedelta()
+    extra = [max(_LEAST_PIXELS - size + 1, 0) // 2 for size in box.shape]
+    wider, part = _widened(box, extra, extra)
+    seen = _Seen(source, needs.channels, wider, trust)
+    each = [
+        _Window(
+            seen,
+            slots[number * count : (number + 1) * count],
+            window_inputs(start, windows.length.to_pytimedelta(), step),
+            needs.interpolate,
         )
-    return kelvin, gaps
+        for number, start in enumerate(windows.starts.to_pydatetime())
+    ]
+    # A first image may be stuck on the one before. Other neighbours are read only to fill gaps.
+    earlier = sorted({one.inputs[0] for one in each if not one.thinned}.difference(slots))
+    kelvin = seen.read(earlier + slots)[len(earlier) :]
+    kelvin = kelvin.reshape(len(windows), count, *kelvin.shape[1:])
+    if wanted := {slot for one in each for slot in one.neighbours()} - seen.images.keys():
+        seen.read(sorted(wanted))
+    results = []
+    for own in kelvin:
+        window = each.pop(0)  # so that only one window's screened copies are held
+        if any(slot not in trust for slot in window.slots) and window.in_doubt(own):
+            window.look_closely()
+        results.append(window.filled(part))
+    kelvin = np.ascontiguousarray(kelvin[..., *part])
+    for own, (changed, _, _) in zip(kelvin, results, strict=True):
+        for index, image in changed.items():
+            own[index] = image
+    return kelvin, [missing for _, missing, _ in results], [gaps for *_, gaps in results]
 
 
 _STAND_IN_KELVIN = 290.0  # for missing values; no pixel that sees one is kept
@@ -166,10 +320,9 @@ def prepare(
     Slots in `trust` are left unscreened.
     """
     rows, columns = (slice(-margin.before, size + margin.after) for size in box.shape)
-    kelvin, gaps = read_windows(source, windows, cut(box, rows, columns), needs)
+    kelvin, holes, gaps = _read_windows(source, windows, cut(box, rows, columns), needs, trust)
     valid = np.ones((len(windows), *box.shape), bool)
-    for images, window_valid in zip(kelvin, valid, strict=True):
-        missing = np.isnan(images.sum(axis=(0, 1)))
+    for images, missing, window_valid in zip(kelvin, holes, valid, strict=True):
         if missing.any():
             np.copyto(images, _STAND_IN_KELVIN, where=missing)
             window_valid &= ~_spread(missing, margin)

@@ -6,7 +6,7 @@ images. So `suspect` is cheap, and only `find_faults` pays for outlining what is
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from rainmap.core.text import counted, format_time, listed
 from rainmap.imagery.plausibility import impossible
 
 VERSION = 1  # raise it when a verdict can change, so that saved maps are looked at again
@@ -75,6 +76,13 @@ class Images:
     def zigzag(self) -> np.ndarray:
         return _zigzag(self.kelvin[:, ::_EDGE_STEP])
 
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """Its variance around each cell. Noise reverses from pixel to pixel, and cloud does not."""
+        if not self.zigzag.size:
+            return self.zigzag
+        return -_area_means(self.zigzag, (CELL // _EDGE_STEP, CELL), least=256)
+
 
 def pace(interval: dt.timedelta, pixel_km: float) -> float:
     """How far clouds move between images, in pixels, against half-hourly ones of 4 km."""
@@ -112,6 +120,12 @@ def describe(reasons: np.ndarray) -> str:
     return REASONS[int(np.bincount(reasons[reasons > 0]).argmax())] if reasons.any() else ""
 
 
+def summary(screened: Mapping[dt.datetime, str]) -> str:
+    """Count some suspect images, and name the first few."""
+    first = (f"{format_time(slot)}: {screened[slot]}" for slot in sorted(screened))
+    return f"{counted(len(screened), 'image')} ({listed(first, 3)})"
+
+
 def reconcile(copies: Sequence[np.ndarray], channels: Sequence[str]) -> tuple[np.ndarray, str]:
     """One (channel, y, x) image from several, whatever their order, and how they differed."""
     stack = np.stack(copies)
@@ -133,7 +147,7 @@ def _tests(channel: str) -> list[Callable[[Images], Iterator[Finding]]]:
     if channel == "IR_039":  # fires, glint and noise in cold cloud are real there
         return [_constant, _stuck]
     across = partial(_edges, turned=True)
-    return [_constant, _stuck, _noise, _fills, _edges, across, _spikes, _steps]
+    return [_constant, _stuck, _garbage, _edges, across, _noise, _fills, _spikes, _steps]
 
 
 def _constant(images: Images) -> Iterator[Finding]:
@@ -180,11 +194,13 @@ def _stuck_cells(sample: np.ndarray) -> np.ndarray:
     return (pattern > 0) & ((_around(pattern) >= 48) | whole[:, None, None])
 
 
+def _garbage(images: Images) -> Iterator[Finding]:
+    """Noise so strong that it is all edges, and must go before they are followed."""
+    return _areas(images.noise > 100, NOISE, images.kelvin)
+
+
 def _noise(images: Images) -> Iterator[Finding]:
-    """Noise reverses from pixel to pixel, and cloud does not."""
-    if images.zigzag.size:
-        noisy = _area_means(images.zigzag, (CELL // _EDGE_STEP, CELL), least=256) < -40
-        yield from _areas(noisy, NOISE, images.kelvin)
+    return _areas(images.noise > 40, NOISE, images.kelvin)
 
 
 def _fills(images: Images) -> Iterator[Finding]:
@@ -208,8 +224,8 @@ def _lone_values(
 ) -> set[tuple[int, float]]:
     """The image and value of each fill among some pixels."""
     values = kelvin[time, row, column]
-    beside = np.add(row, [[-1], [1], [0], [0]]), np.add(column, [[0], [0], [-1], [1]])
-    above = values - kelvin[time, *beside]
+    down, across = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])[..., None]
+    above = values - kelvin[time, row + down, column + across]
     hole, speck = above.min(axis=0) > 40, above.max(axis=0) < -20
     if speck.any():  # a cold pixel that lasts is a small cloud
         speck &= (values == _BYTE_FILL) | (_usual(kelvin, time, row, column) - values > 30)
@@ -373,7 +389,7 @@ def _spikes(images: Images) -> Iterator[Finding]:
 
 
 def _steps(images: Images) -> Iterator[Finding]:
-    """A change far greater than the next one parts the images, and the fewer are corrupt."""
+    """A change far greater than those beside it parts the images, and the fewer are corrupt."""
     kelvin, pace = images.kelvin, images.pace
     present = np.flatnonzero(~np.isnan(images.sample).all(axis=(1, 2)))
     if len(present) < 3:
@@ -382,10 +398,11 @@ def _steps(images: Images) -> Iterator[Finding]:
     spans = np.diff(present)[:, None, None]
 
     def breaks() -> np.ndarray:
-        calmer = np.full_like(links, np.nan)
-        calmer[1:] = links[:-1]
-        calmer[:-1] = np.fmin(calmer[:-1], links[1:])
-        return links > (2 * calmer + 7 * pace) * spans
+        beside = np.full((2, *links.shape), np.nan, np.float32)
+        beside[0, 1:], beside[1, :-1] = links[:-1], links[1:]
+        # A storm's birth is sudden too, but it goes on growing.
+        limit = np.minimum(2 * np.fmax(*beside) + 11 * pace, 2 * np.fmin(*beside) + 28 * pace)
+        return links > limit * spans
 
     if not breaks().any():
         return

@@ -26,8 +26,6 @@ CHANNELS = {
     "IR_120": 12.0,
     "IR_134": 13.4,
 }
-# Outside this range a value is a fill that nobody declared, or a count with no radiance.
-PLAUSIBLE_KELVIN = (140, 380)
 
 _FINGERPRINTS = 2**63  # a cube keeps them as int64
 _SCATTER = 0x9E3779B97F4A7C15  # so that no change of size is undone by a change of time

@@ -17,6 +17,7 @@ from rainmap.core.provenance import Provenance
 from rainmap.core.regions import parse_region
 from rainmap.core.text import listed, option
 from rainmap.core.windows import Period, Windows, parse_window
+from rainmap.imagery import screening
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.imagery.prepare import check_fit, windows_with_imagery
 from rainmap.imagery.source import ImageSource
@@ -221,6 +222,10 @@ def _read_samples(
 ) -> tuple[Samples, list[tuple[Labels, np.ndarray]]]:
     """Also gives each source of labels with its rows. None may be without any."""
     samples = collector.collect(labels, windows, threshold_mm)
+    if samples is None and collector.wrong_kinds:
+        raise RainmapError(min(collector.wrong_kinds))
+    if collector.screened:
+        logger.warning("Screened: %s", screening.summary(collector.screened))
     source_of = np.repeat(np.arange(len(labels)), [len(one.places) for one in labels])
     of_rows = source_of[samples.place] if samples else source_of[:0]
     sources = [(one, np.flatnonzero(of_rows == number)) for number, one in enumerate(labels)]

@@ -1,5 +1,6 @@
 """One pass over the imagery, keeping a row for each labelled window at each place."""
 
+import datetime as dt
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -187,6 +188,8 @@ class Collector:
     distortions: int = 0  # altered copies to keep of each row
     seed: int = 0
     unreadable: Unreadable = field(default_factory=Unreadable)
+    screened: dict[dt.datetime, str] = field(default_factory=dict)
+    wrong_kinds: set[str] = field(default_factory=set)
 
     def collect(
         self, labels: Sequence[Labels], windows: Windows, threshold_mm: float
@@ -242,6 +245,10 @@ class Collector:
         margin = self.network.margin(self.source.description.pixel_km)
         prepared = prepare(self.source, windows, cut(grid, *block), self.needs, margin)
         self.unreadable.update(note for gaps in prepared.gaps for note in gaps.unreadable)
+        for gaps in prepared.gaps:
+            self.screened.update(gaps.screened)
+            if gaps.wrong_kind:
+                self.wrong_kinds.add(gaps.wrong_kind)
         rows, columns = rows - block[0].start, columns - block[1].start
 
         found = []

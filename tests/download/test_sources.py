@@ -8,12 +8,13 @@ import xarray as xr
 
 from rainmap import api
 from rainmap.core.errors import RainmapError
-from rainmap.core.grid import positions
+from rainmap.core.grid import locate, positions
 from rainmap.core.rain import Places
 from rainmap.core.windows import Period, Windows
 from rainmap.download import eumetsat, tahmo
 from rainmap.imagery.cube.store import CubeRecord
 from rainmap.imagery.opening import open_imagery
+from rainmap.imagery.seviri.level15 import full_disk
 from rainmap.rain.daily import read_daily
 from rainmap.rain.gauges.reader import read_gauges
 from rainmap.rain.imerg import open_imerg
@@ -38,10 +39,11 @@ def test_seviri_fills_the_cube_and_leaves_nothing_else(web, credentials, tmp_pat
     store, cube = services.Eumetsat(web), tmp_path / "cube.zarr"
     period = {"start": "2020-08-02T00:00", "end": "2020-08-02T01:00"}
     api.download("seviri", cube, region=BOX, **period, subset=subset)
-    slots, _, kelvin = in_cube(cube)
+    slots, box, kelvin = in_cube(cube)
     assert slots.tolist() == pd.date_range("2020-08-01 23:45", periods=6, freq="15min").tolist()
-    expected = kelvin_for(400 + slots.minute.to_numpy())[:, None, None]
-    np.testing.assert_allclose(kelvin, np.broadcast_to(expected, kelvin.shape), atol=1e-3)
+    texture = np.mgrid[locate(box, full_disk())].sum(axis=0) % 3
+    expected = kelvin_for(400 + slots.minute.to_numpy()[:, None, None] + texture)
+    np.testing.assert_allclose(kelvin, expected, atol=1e-3)
     assert (store.jobs, store.most_jobs <= 3, len(store.chains)) == ({}, True, 6 * subset)
     assert (list(tmp_path.iterdir()), list(cube.rglob("MSG*"))) == ([cube], [])
     maps = api.predict(cube, BOX, model="cold-cloud", window="1h", **period)
@@ -108,7 +110,7 @@ def test_mergir_pixels_land_in_their_places(web, credentials, tmp_path, opendap)
     api.download("mergir", cube, **ONE_WINDOW)
     slots, box, kelvin = in_cube(cube)
     assert slots.tolist() == pd.date_range("2016-08-01 23:00", periods=10, freq="30min").tolist()
-    np.testing.assert_allclose(kelvin[3], services.kelvin_at(*positions(box)), atol=2e-3)
+    np.testing.assert_allclose(kelvin[2], services.kelvin_at(*positions(box)), atol=2e-3)
     assert box.boundingbox.left < BOX[0] - 200 / 111.2
     assert bool(web.asked("/data/")) == (opendap is None)
     maps = api.predict(cube, **ONE_WINDOW, model="cold-cloud")

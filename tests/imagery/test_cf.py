@@ -184,12 +184,6 @@ def test_what_cannot_be_used_is_explained(tmp_path, dataset, message):
         open_imagery(saved(dataset, tmp_path / "images.nc"))
 
 
-@pytest.mark.parametrize("values", [KELVIN - 273, (KELVIN - 199) / 114, KELVIN * 100])
-def test_values_that_cannot_be_kelvin_are_explained(values):
-    source = open_imagery(described(CLEAN, "Tb", values, units="K"))
-    assert "correct its units" in source.read([NOON], ["IR_108"], BOX).unreadable[NOON][0]
-
-
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
 def test_a_truncated_file_is_unreadable(tmp_path, format):
     with pytest.raises(RainmapError, match=r"a\.nc: damaged or cut short"):

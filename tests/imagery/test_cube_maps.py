@@ -43,7 +43,7 @@ def test_real_hrit_with_its_missing_image(real_data, tmp_path):
     with pytest.raises(RainmapError, match="too many images are missing"):
         api.predict(cube, "north-ghana", **RULE).load()
     api.ingest(files, "north-ghana", cube)
-    ours, theirs = (api.predict(imagery, "north-ghana", **RULE) for imagery in (cube, files))
+    ours, theirs = (api.predict(imagery, "north-ghana", **RULE).load() for imagery in (cube, files))
     xr.testing.assert_equal(ours, theirs)
     assert (ours["interpolated_images"].item(), ours["valid_fraction"].item()) == (1, 1)
 

@@ -11,6 +11,7 @@ import rasterio
 from rainmap import api
 from tests.support import seviri_native as native
 from tests.support.mapping import clouds, region_of
+from tests.support.skies import clear_sky
 
 TAMALE = (-0.85, 9.40)
 # The last hour on SEVIRI's old grid and the first on the new, here in one archive.
@@ -21,10 +22,10 @@ HOURS = {1: dt.datetime(2017, 12, 5, 23), 2: dt.datetime(2017, 12, 6)}
 def archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("native")
     for earth_model, hour in HOURS.items():
-        kelvin = np.full(native.GHANA_SHAPE, 295.0)
         where = np.subtract(native.pixel_at(*TAMALE, earth_model=earth_model), native.GHANA_CORNER)
-        kelvin[*where] = 200
         for quarter in range(4):
+            kelvin = clear_sky(native.GHANA_SHAPE, 4 * earth_model + quarter)
+            kelvin[*where] = 200
             slot = hour + dt.timedelta(minutes=15 * quarter)
             native.write_native(folder, slot, native.counts_for(kelvin), earth_model=earth_model)
     return folder

@@ -12,6 +12,7 @@ import torch
 from rainmap import api
 from tests.support import seviri_native as native
 from tests.support.mapping import clouds, region_of, save_images, untrained
+from tests.support.skies import clear_sky
 
 HOURLY = ("--region", "north-ghana", "--model", "cold-cloud", "--window", "1h")
 
@@ -73,8 +74,8 @@ def test_a_pixel_that_stays_missing_blanks_every_pixel_that_would_see_it():
 @pytest.mark.parametrize(("bad_images", "blank"), [((1,), False), ((1, 2), True)])
 def test_a_corrupt_scan_line_is_filled_or_nodata(tmp_path, bad_images, blank):
     row, _ = native.pixel_at(-0.85, 9.4)
-    warm = native.counts_for(np.full(native.GHANA_SHAPE, 295.0))
     for index in range(4):
+        warm = native.counts_for(clear_sky(native.GHANA_SHAPE, index))
         slot = dt.datetime(2020, 7, 1, 0, 15 * index)
         flags = {row: native.CORRUPT} if index in bad_images else {}
         native.write_native(tmp_path, slot, warm, flags=flags)

@@ -4,20 +4,22 @@ import datetime as dt
 import json
 import os
 
-import numpy as np
 import pytest
 
 from rainmap import api
 from rainmap.core.errors import UsageError
 from tests.support import seviri_native as native
 from tests.support.mapping import clouds, region_of, save_images, untrained
+from tests.support.skies import clear_sky
 
-WARM = native.counts_for(np.full(native.GHANA_SHAPE, 295.0))
+
+def warm(seed=0):
+    return native.counts_for(clear_sky(native.GHANA_SHAPE, seed))
 
 
 def write_hour(folder):
     slots = (dt.datetime(2020, 7, 1, 0, minute) for minute in range(0, 60, 15))
-    return [native.write_native(folder, slot, WARM) for slot in slots]
+    return [native.write_native(folder, slot, warm(slot.minute)) for slot in slots]
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def test_an_empty_folder(refusal, tmp_path):
 
 
 def test_a_truncated_file(refusal, tmp_path):
-    path = native.write_native(tmp_path, dt.datetime(2020, 7, 1), WARM)
+    path = native.write_native(tmp_path, dt.datetime(2020, 7, 1), warm())
     os.truncate(path, 100_000_000)
 
     message = refusal(path)

@@ -62,29 +62,41 @@ def test_images_arriving_one_at_a_time_end_as_a_clean_run(run, files, maps, tmp_
     assert contents(maps) == contents(tmp_path / "clean")
 
 
+def with_a_new_cloud(number):
+    """One of the images with a cold pixel, and where that is: the warmest place in its window."""
+    first = number // 3 * 3
+    coldest = IMAGERY[first : first + 3].min("time").to_numpy()
+    where = np.unravel_index(coldest.argmax(), coldest.shape)
+    image = IMAGERY[number : number + 1].copy()
+    image[0, *where] = 200
+    return image, where
+
+
 def test_a_late_image_replaces_the_one_that_was_interpolated(run, files, maps):
     files[7].unlink()
     assert run()["interpolated_images"].to_numpy().tolist() == [0, 0, 1, 0]
     before = stamps(maps)
 
-    save_images(xr.full_like(IMAGERY[7:8], 200), files[7].parent)
+    image, where = with_a_new_cloud(7)
+    save_images(image, files[7].parent)
     result = run()
 
     assert result.attrs["windows_reused"] == 3
-    assert (result["rain_mask"][2] == 1).all()
+    assert result["rain_mask"][2, *where] == 1
     assert not result["interpolated_images"].any()
     written = rasters_written_since(before, maps)
     assert written == {"mask_20200702T0000Z_3h.tif", "rainmap_20200702.nc"}
 
 
 def test_a_corrected_file_is_noticed(run, files):
-    run()
-    save_images(xr.full_like(IMAGERY[1:2], 200), files[1].parent)
+    image, where = with_a_new_cloud(1)
+    assert run()["rain_mask"][0, *where] == 0
+    save_images(image, files[1].parent)
 
     result = run()
 
     assert result.attrs["windows_reused"] == 3
-    assert (result["rain_mask"][0] == 1).all()
+    assert result["rain_mask"][0, *where] == 1
 
 
 def test_a_moved_archive_is_not_new(run, maps, tmp_path):

@@ -10,14 +10,16 @@ from rainmap.core.grid import cut
 from rainmap.core.windows import Period
 from rainmap.imagery.opening import open_imagery
 from tests.support.seviri_native import GHANA_CORNER, GHANA_SHAPE
+from tests.support.skies import drifting
 
 NOON = dt.datetime(2020, 7, 1, 12)
 QUARTER = dt.timedelta(minutes=15)
 
 
 def random_counts(seed=0, shape=GHANA_SHAPE):
-    """From about 195 K to 300 K, and different at every pixel, so that any shift shows."""
-    return np.random.default_rng(seed).integers(100, 600, shape).astype(np.uint16)
+    """From about 195 K to 300 K, and rough enough that any shift shows. Seeds follow in time."""
+    grain = np.random.default_rng(seed).integers(8, size=shape)
+    return (100 + 492 * drifting([seed], shape)[0] + grain).astype(np.uint16)
 
 
 def slots_of(source):
@@ -47,8 +49,8 @@ def read_all(imagery, channel="IR_108"):
 
 
 def cf_images(count=6, start=NOON, every="30min", seed=0):
-    """Random kelvin on 0.05° pixels over -2,9,1,11: north-up, and as plain as CF allows."""
-    kelvin = np.random.default_rng(seed).integers(200, 300, (count, 40, 60)).astype(np.float32)
+    """Whole kelvin on 0.05° pixels over -2,9,1,11: north-up, and as plain as CF allows."""
+    kelvin = np.floor(200 + 100 * drifting(range(count), (40, 60), seed)).astype(np.float32)
     described = {"standard_name": "toa_brightness_temperature", "units": "K"}
     return xr.Dataset(
         {"temperature": (("time", "lat", "lon"), kelvin, described)},

@@ -17,6 +17,7 @@ from rainmap.core.input_spec import InputSpec
 from rainmap.models.architectures import complete_layout
 from rainmap.models.model import Model, ModelCard
 from rainmap.models.rainrunner import RainRunnerLayout
+from tests.support.skies import drifting
 
 STEP = 0.025  # the maps' own, so that a map pixel is an image pixel
 WEST, NORTH = -2.0, 11.0
@@ -26,8 +27,8 @@ RAINMAP = (sys.executable, "-c", "from rainmap.cli.main import main; main()")
 
 
 def clouds(images, shape=(12, 10), *, start="2020-07-01", interval="30min", seed=0):
-    """Random kelvin, about a tenth of it cold, on the maps' lattice from (WEST, NORTH)."""
-    kelvin = np.random.default_rng(seed).uniform(228, 300, (images, *shape)).astype(np.float32)
+    """Drifting cloud, about a tenth of it cold, on the maps' lattice from (WEST, NORTH)."""
+    kelvin = (228 + 72 * drifting(range(images), shape, seed)).astype(np.float32)
     coordinates = {
         "time": pd.date_range(start, periods=images, freq=interval),
         "lat": NORTH - STEP * (np.arange(shape[0]) + 0.5),

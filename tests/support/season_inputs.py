@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from rainmap.demo.storms import Weather
+from tests.support.skies import clear_sky
 
 SHAPE = (56, 56)
 STEP = 0.036  # degrees: 4 km
@@ -36,7 +37,7 @@ def write_season(folder, start, end, rains):
     rows, columns = np.transpose(list(STATIONS.values()))
     hourly = rate[..., rows, columns].reshape(_STORMY_DAYS, 24, 2, -1).mean(axis=2) / 3
     # The last of each is a clear day.
-    kelvin = np.concatenate([kelvin, np.maximum(kelvin[:1], 285)])
+    kelvin = np.concatenate([kelvin, clear_sky(kelvin[:1].shape).astype(np.float32)])
     hourly = np.concatenate([hourly, 0 * hourly[:1]]).astype(float).round(1)
 
     days = pd.date_range(start, end)

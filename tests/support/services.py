@@ -34,7 +34,7 @@ def between(times, first, last):
 
 
 class Eumetsat:
-    """Every pixel of a slot has the same counts: 400 and the slot's minute."""
+    """Counts are 400, the slot's minute, and the remainder of row plus column over 3."""
 
     _OPTIONS = "".join(f'<Parameter name="{name}"/>' for name in ("dtstart", "dtend", "set"))
 
@@ -89,7 +89,8 @@ class Eumetsat:
         north, south, west, east = nswe
         corners = [seviri_native.pixel_at(x, y) for x in (west, east) for y in (south, north)]
         corner = np.min(corners, axis=0)
-        counts = np.full(np.max(corners, axis=0) - corner + 1, 400 + slot.minute, np.uint16)
+        texture = (np.indices(np.ptp(corners, axis=0) + 1).sum(axis=0) + corner.sum()) % 3
+        counts = (400 + slot.minute + texture).astype(np.uint16)
         with tempfile.TemporaryDirectory() as folder:
             path = seviri_native.write_native(
                 folder,
@@ -245,9 +246,10 @@ class Earthdata:
             | {a: v[part].astype("f4") for (a, v), part in zip(axes, block, strict=True)}
         )
         values = (kelvin_at if field == "Tb" else rate_at)(data["lon"], data["lat"])
-        data[field] = (
-            values.expand_dims(time=times).transpose("time", *dict(axes)).assign_attrs(units=units)
-        )
+        values = values.expand_dims(time=times)
+        if field == "Tb":
+            values = values + data["time"].dt.minute / 30  # or the frame would be stuck
+        data[field] = values.transpose("time", *dict(axes)).assign_attrs(units=units)
         with tempfile.TemporaryDirectory() as folder:
             save_netcdf(data, path := Path(folder) / "file.nc4", group)
             return path.read_bytes()

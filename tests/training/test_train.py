@@ -122,7 +122,9 @@ def test_cold_cloud_finds_the_temperature_that_made_the_labels():
 
 
 def test_a_second_channel_is_learned_from_and_then_required():
-    imagery = world().imagery.assign(WV_062=lambda data: data["IR_108"].clip(max=240))
+    imagery = world().imagery.assign(
+        WV_062=lambda data: (165 + data["IR_108"] / 4).assign_attrs(units="K")
+    )
     config = QUICK | {"extends": "water-vapour"}
     model = api.train(imagery, gauges=world().gauges(3), config=config).model
 
@@ -169,7 +171,9 @@ def test_a_search_reads_each_image_once_and_resumes(tmp_path, monkeypatch, caplo
         return api.tune(world().imagery, tmp_path / "m.safetensors", overwrite=True, **arguments)
 
     first = tune(2)
-    assert (len(reads), set(reads.values())) == (3 * 48, {1})
+    # Screening reads a few again, and the slot before the first.
+    assert len(reads) == 3 * 48 + 1
+    assert reads.total() < 1.5 * 3 * 48
     caplog.clear()
     with caplog.at_level("INFO", "rainmap"):
         second = tune(3)
