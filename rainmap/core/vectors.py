@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+import warnings
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -46,7 +47,9 @@ def read_features(path: PathLike, where: str | Sequence[str] = ()) -> pd.DataFra
 
 
 def _read_layer(path: PathLike, source: str, layer: str) -> pd.DataFrame:
-    meta, _, stored, fields = _decoded(source, layer)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Non closed ring")
+        meta, _, stored, fields = _decoded(source, layer)
     if meta["crs"] is None:
         raise RainmapError(f"{path} does not state its CRS. Assign one in a GIS and save it again.")
     features = pd.DataFrame(dict(zip(meta["fields"], fields, strict=True)), range(len(stored)))

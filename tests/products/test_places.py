@@ -142,7 +142,6 @@ def test_a_shapefile_in_another_alphabet(maps, tmp_path):
     assert rain(api.extract(maps, at)) == {"الخرطوم": 2, "سنار": 6}
 
 
-@pytest.mark.filterwarnings("ignore:Non closed ring")
 def test_an_open_ring_and_its_fields(maps, tmp_path):
     ring = {"type": "Polygon", "coordinates": [list(WEST.exterior.coords)[:-1]]}
     fields = {"name": "A", "policy": "007", "plots": 3, "crops": ["maize", "yam"]}

@@ -21,7 +21,7 @@ from rainmap.core.text import format_time
 from rainmap.core.workers import bounded_map
 from rainmap.maps.aggregate import Days
 from rainmap.maps.bands import Band
-from rainmap.maps.rasters import band_attributes, netcdf_writer, write_cog
+from rainmap.maps.rasters import Put, band_attributes, netcdf_writer, write_cog
 from rainmap.products.season import summary
 from rainmap.products.season.analysis import Analysis, SpanValues
 from rainmap.products.season.bands import SCALES, ramp_for
@@ -147,7 +147,8 @@ def _times(spans: pd.IntervalIndex) -> dict[str, Any]:
 
 def _write_rasters(analysis: Analysis, grid: GeoBox, folder: Path, tags: Mapping[str, str]) -> None:
     """A NetCDF file for each time scale, and a GeoTIFF for each map, compressed on every core."""
-    bands, puts = {scale: analysis.bands(scale) for scale in analysis.spans}, {}
+    bands = {scale: analysis.bands(scale) for scale in analysis.spans}
+    puts: dict[str, Put] = {}
 
     def write(result: SpanValues) -> None:
         scale, index, values = result
