@@ -62,9 +62,8 @@ class Field:
     def of(cls, dataset: xr.Dataset, name: str, time_dims: Collection[Hashable]) -> Self:
         variable, grid = dataset.variables[name], CfGrid.of(dataset, name)
         others = [dim for dim in variable.dims if dim not in (grid.x, grid.y)]
-        time = max(
-            (dim for dim in others if dim in time_dims), key=variable.sizes.get, default=None
-        )  # type: ignore[arg-type]
+        timed = [dim for dim in others if dim in time_dims]
+        time = max(timed, key=lambda dim: variable.sizes[dim], default=None)
         if any(variable.sizes[dim] > 1 for dim in others if dim != time):
             raise ValueError(f"{name} has more dimensions than time, y and x; keep one band")
         return cls(name, variable.dims, grid, time)

@@ -308,7 +308,7 @@ class CfFile:
             return replace(header.description, sensor=sensor, interval=self.interval)
 
     def named_times_held(self) -> list[dt.datetime]:
-        """None if it is unreadable, which is reported when its pixels are read."""
+        """Empty if it is unreadable, which is reported when its pixels are read."""
         with suppress(UnreadableFileError), self._opened() as (header, variables):
             return sorted(set(self.times).intersection(header.times(variables)))
         return []

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import lazy_loader
 import numpy as np
@@ -62,8 +62,7 @@ def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
                 image = match["stream"], names.named_time(match["time"])
                 hrit_files[image].append((match["channel"], match["segment"], path))
             elif name.lower().endswith(".zarr"):
-                scanned = cube.open_cube(path)
-                found.extend(scan_zarr(path) if scanned.passed_over else scanned)
+                found.extend(_scan_store(path))
             elif file := _by_name(path, name, thorough) or _by_content(path, name, thorough):
                 found.files.append(file)
             else:
@@ -75,6 +74,12 @@ def discover(paths: Iterable[str], *, thorough: bool = False) -> ScanResult:
     for image, files in hrit_files.items():
         found.files += hrit.HritImage.gather(*image, files)
     return found
+
+
+def _scan_store(path: str) -> ScanResult:
+    found = cube.open_cube(path)
+    is_group = any(Path(path, name).exists() for name in ("zarr.json", ".zgroup"))
+    return scan_zarr(path) if found.passed_over and is_group else found
 
 
 def _by_name(path: str, name: str, thorough: bool) -> ImageFile | None:
@@ -146,7 +151,7 @@ def open_images(imagery: Imagery, period: Period, cube: Path) -> Archive:
 def _find(imagery: Imagery, cube: Path | None = None) -> tuple[str, ScanResult]:
     if isinstance(imagery, xr.Dataset | xr.DataArray):
         return "the dataset", scan_dataset(imagery)
-    given = [imagery] if isinstance(imagery, str | os.PathLike) else list(imagery)
+    given: list[Any] = [imagery] if isinstance(imagery, str | os.PathLike) else list(imagery)
     urls = [one for one in given if isinstance(one, str) and _URL.match(one)]
     paths = as_paths(one for one in given if one not in urls)
     files = find_files(paths)

@@ -108,7 +108,8 @@ _nested: ContextVar[list[Reading] | None] = ContextVar("nested", default=None)
 @contextmanager
 def nested_readings() -> Iterator[list[Reading]]:
     """Gather the readings made by dask tasks on this thread, whose arrays cannot carry notes."""
-    token = _nested.set(readings := [])
+    readings: list[Reading] = []
+    token = _nested.set(readings)
     try:
         yield readings
     finally:

@@ -34,6 +34,7 @@ def test_forms_mix_and_other_files_are_passed_over(tmp_path):
     rain = cf_images().rename(temperature="precipitation").drop_attrs()
     saved(rain, tmp_path / "rain.nc")
     rain.to_zarr(tmp_path / "rain.zarr", consolidated=False)
+    (tmp_path / "empty.zarr").mkdir()
     source = open_imagery(tmp_path)
     assert (slots_of(source), source.unreadable) == (SLOTS, [])
     kelvin = source.read(SLOTS, ["IR_108"], block(source.grid(NOON))).kelvin
