@@ -14,14 +14,14 @@ from rainmap.core.errors import UnreadableFileError, read_each
 from rainmap.core.windows import Period
 
 File = TypeVar("File")
-Key = TypeVar("Key")  # by which a file knows one of its arrays: a time, or a position
+Position = TypeVar("Position")  # of an array within its file: a time, or an index
 
 
 @dataclass(frozen=True, eq=False)
-class FileArchive(Generic[File, Key]):
+class FileArchive(Generic[File, Position]):
     """For each slot, the start of an interval, its copies: the files that hold it."""
 
-    copies: dict[dt.datetime, list[tuple[File, Key]]]
+    copies: dict[dt.datetime, list[tuple[File, Position]]]
 
     def slots(self, period: Period) -> pd.DatetimeIndex:
         slots = pd.DatetimeIndex(sorted(self.copies), dtype="datetime64[ns]")
@@ -30,8 +30,8 @@ class FileArchive(Generic[File, Key]):
     def read_copies(
         self,
         slots: Sequence[dt.datetime],
-        read: Callable[[File, Sequence[Key]], np.ndarray],
-        adds_nothing: Callable[[tuple[File, Key], tuple[File, Key]], bool],
+        read: Callable[[File, Sequence[Position]], np.ndarray],
+        adds_nothing: Callable[[tuple[File, Position], tuple[File, Position]], bool],
     ) -> Iterator[tuple[int, np.ndarray | UnreadableFileError]]:
         """Give each copy's values, or why it has none, with the index of its slot.
 
@@ -52,10 +52,10 @@ class FileArchive(Generic[File, Key]):
                     yield index, values
 
 
-def by_file(copies: Mapping[int, tuple[File, Key]]) -> list[tuple[File, dict[int, Key]]]:
+def by_file(copies: Mapping[int, tuple[File, Position]]) -> list[tuple[File, dict[int, Position]]]:
     """Gather the copies in each file, so that it is opened and inflated once."""
     files: dict[int, File] = {}
-    keys: dict[int, dict[int, Key]] = defaultdict(dict)
+    keys: dict[int, dict[int, Position]] = defaultdict(dict)
     for index, (file, key) in copies.items():
         files[id(file)] = file
         keys[id(file)][index] = key

@@ -51,17 +51,6 @@ class CfGrid:
             raise ValueError("it has x and y coordinates but no grid mapping")
         return cls(str(x.dims[0]), str(y.dims[0]), layout)
 
-    def read(self, variable: xr.DataArray, rows: slice, columns: slice) -> np.ndarray:
-        """Give rows and columns of `layout.grid`, after the variable's other dimensions."""
-        stored = variable.variable
-        leading = tuple(size for dim, size in stored.sizes.items() if dim not in (self.x, self.y))
-
-        def fetch(rows: slice, columns: slice) -> np.ndarray:
-            block = stored.isel({self.y: rows, self.x: columns}).compute()
-            return block.transpose(..., self.y, self.x).to_numpy()
-
-        return self.layout.read(fetch, rows, columns, leading)
-
 
 def _axis(variable: xr.DataArray, axis: str) -> xr.DataArray:
     found = [

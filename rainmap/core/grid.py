@@ -174,7 +174,7 @@ def _project(
 
 
 Fetch = Callable[[slice, slice], np.ndarray]
-Place = tuple[slice, slice]
+Destination = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Layout:
         ]
         return self.join(blocks, (*leading, rows.stop - rows.start, columns.stop - columns.start))
 
-    def pieces(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Place]]:
+    def pieces(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Destination]]:
         """The stored rows and columns on each side of any seam, and where they belong."""
         height, width = self.grid.shape
         rows, rows_in_values = clip(rows, height)
@@ -238,7 +238,9 @@ class Layout:
                 stored_columns = _mirror(part, width) if self.east_first else part
                 yield stored_rows, stored_columns, (rows_in_values, part_in_values)
 
-    def join(self, blocks: list[tuple[np.ndarray, Place]], shape: tuple[int, ...]) -> np.ndarray:
+    def join(
+        self, blocks: list[tuple[np.ndarray, Destination]], shape: tuple[int, ...]
+    ) -> np.ndarray:
         """Put the values of `pieces` in their places in a new array."""
         values = np.empty(shape, np.float32)
         if sum(block.size for block, _ in blocks) != values.size:

@@ -20,8 +20,8 @@ from h5py import h5a, h5d, h5f, h5g, h5o, h5p, h5s, h5t, h5z
 from rainmap.core.cf import CfGrid, decode_times, is_time_units, times_of
 from rainmap.core.hdf5 import HDF5_LOCK, fetch_block
 
-Header = TypeVar("Header")
-Block = tuple[slice, ...]
+Parsed = TypeVar("Parsed")
+Slices = tuple[slice, ...]
 
 SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 
@@ -40,7 +40,7 @@ _BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER
 class Variables(Protocol):
     """What differs between files that have one header."""
 
-    def read(self, name: str, block: Block) -> np.ndarray:
+    def read(self, name: str, block: Slices) -> np.ndarray:
         """Unpacked values, with NaN for fills. They may be the caller's own: do not change them."""
 
     def times(self, name: str) -> np.ndarray: ...
@@ -50,7 +50,7 @@ class Variables(Protocol):
 
 
 @dataclass(frozen=True)
-class Field:
+class GridVariable:
     """A variable on a grid, with at most one other dimension that is longer than 1."""
 
     name: str
@@ -105,7 +105,7 @@ class XarrayVariables:
 
     dataset: xr.Dataset
 
-    def read(self, name: str, block: Block) -> np.ndarray:
+    def read(self, name: str, block: Slices) -> np.ndarray:
         return self.dataset.variables[name][block].compute(scheduler="synchronous").to_numpy()
 
     def times(self, name: str) -> np.ndarray:
@@ -192,7 +192,7 @@ class _Hdf5Variables:
         filters = {one.get_filter(i)[0] for one in layouts for i in range(one.get_nfilters())}
         return not filters <= _BUILT_IN_FILTERS
 
-    def read(self, name: str, block: Block) -> np.ndarray:
+    def read(self, name: str, block: Slices) -> np.ndarray:
         if max(part.step or 1 for part in block) > _LONGEST_STEP:
             axis = int(np.argmax([part.step or 1 for part in block]))
             each = (slice(at, at + 1) for at in range(*block[axis].indices(block[axis].stop)))
@@ -265,7 +265,7 @@ def _dimensions(stored: h5d.DatasetID) -> Hashable:
     return tuple(scale.name for dim in h5py.Dataset(stored).dims for scale in dim.values())
 
 
-class NetcdfReader(Generic[Header]):
+class NetcdfReader(Generic[Parsed]):
     """Opens files, and parses each header once.
 
     `parse` may look at the variables' names, shapes, axes and usual attributes, and at whether
@@ -275,17 +275,17 @@ class NetcdfReader(Generic[Header]):
 
     def __init__(
         self,
-        parse: Callable[[xr.Dataset], Header],
+        parse: Callable[[xr.Dataset], Parsed],
         *,
         marks: Collection[str] = (),
         group: str | None = None,
     ) -> None:
         self._parse, self._group = parse, group
         self._marks = [mark.encode() for mark in marks]
-        self._known: dict[Hashable, tuple[Header, dict[str, _Packing]]] = {}
+        self._known: dict[Hashable, tuple[Parsed, dict[str, _Packing]]] = {}
 
     @contextmanager
-    def open(self, path: str) -> Iterator[tuple[Header, Variables]]:
+    def open(self, path: str) -> Iterator[tuple[Parsed, Variables]]:
         with ExitStack() as stack:
             with HDF5_LOCK:
                 found = self._open_hdf5(path, stack)
@@ -294,7 +294,7 @@ class NetcdfReader(Generic[Header]):
                 found = self._parse(dataset), XarrayVariables(dataset)
             yield found
 
-    def _open_hdf5(self, path: str, stack: ExitStack) -> tuple[Header, Variables] | None:
+    def _open_hdf5(self, path: str, stack: ExitStack) -> tuple[Parsed, Variables] | None:
         """None for classic NetCDF, an odd file, or a damaged one, which netCDF explains better."""
         signature = None
         with suppress(OSError, RuntimeError, KeyError, TypeError, ValueError):

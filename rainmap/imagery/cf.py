@@ -19,7 +19,7 @@ from rainmap.core.cf import is_time
 from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.grid import locate, nominal_pixel_km, satellite_longitude
 from rainmap.core.input_spec import WINDOW_CHANNEL
-from rainmap.core.netcdf import Field, NetcdfReader, Variables
+from rainmap.core.netcdf import GridVariable, NetcdfReader, Variables
 from rainmap.core.text import listed
 from rainmap.core.windows import parse_window
 from rainmap.imagery.source import (
@@ -116,7 +116,7 @@ def _stated_microns(variable: xr.DataArray) -> float | None:
 class Channel:
     """One channel's variable, and what makes kelvin of its unpacked values."""
 
-    field: Field
+    field: GridVariable
     units: str
     offset: float | None  # None for Data Tailor's radiance
     valid: tuple[float | None, float | None]  # CF calls others missing, but xarray leaves them
@@ -221,7 +221,7 @@ def _parse_channel(dataset: xr.Dataset, name: str, tailored: bool) -> Channel:
     axis = _time_coordinate(variable)
     if axis is None and not tailored and "start_time" not in variable.attrs:
         raise ValueError("it has no time axis")
-    field = Field.of(dataset, name, () if axis is None else axis.dims)
+    field = GridVariable.of(dataset, name, () if axis is None else axis.dims)
     if offset is None and not tailored:
         raise ValueError(f"the units of {name} are {units or 'not stated'}, and must be K")
     return Channel(field, units, offset, _valid_range(variable))

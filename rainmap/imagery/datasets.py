@@ -1,6 +1,7 @@
 """Imagery in an xarray object or a Zarr store, sliced and fingerprinted by image as files are."""
 
 import datetime as dt
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -24,6 +25,7 @@ from rainmap.imagery.source import ScanResult, SensorInfo, nested_readings
 IN_MEMORY = "The dataset"  # stands for the path of an xarray object
 
 _PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?.*")
 _REMEDY = "Mend the files behind it, or leave those times out."
 _HASH_BYTES = 2**25  # of images read at once
 _KEPT_BYTES = 2**27  # of images that one task has fingerprinted, and will want again
@@ -59,13 +61,19 @@ def scan_dataset(imagery: xr.Dataset | xr.DataArray, path: str = IN_MEMORY) -> S
 
 def scan_zarr(path: str) -> ScanResult:
     """A CF store, on this machine or at any URL that fsspec can open."""
-    with reading(path, "Check the address, and that it is a Zarr store."):
-        open_store = partial(xr.open_zarr, path, chunks=None, decode_times=False)
+    name = _CREDENTIALS.sub("", path) if "://" in path else path  # it goes into shared records
+    open_store = partial(xr.open_zarr, path, chunks=None, decode_times=False)
+    try:
         try:
             store = open_store(consolidated=True)  # the only way where folders cannot be listed
         except (KeyError, ValueError):
             store = open_store(consolidated=False)
-    return scan_dataset(store, path)
+    except Exception as error:  # each kind of store has its own classes
+        cause = str(error).replace(path, name)
+        raise UnreadableFileError(
+            name, f"cannot be opened as a Zarr store ({cause}). Check the address."
+        ) from error
+    return scan_dataset(store, name)
 
 
 @dataclass(eq=False)

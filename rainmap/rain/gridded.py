@@ -21,7 +21,7 @@ from rainmap.core.archive import FileArchive
 from rainmap.core.cf import decode_times, is_time_units
 from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
 from rainmap.core.grid import Layout, cut, enclosing, find_pixels, locate
-from rainmap.core.netcdf import Field, NetcdfReader, open_dataset
+from rainmap.core.netcdf import GridVariable, NetcdfReader, open_dataset
 from rainmap.core.rain import Places
 from rainmap.core.windows import DAY, HOUR, Period, Windows, add_up, split_windows
 
@@ -258,9 +258,9 @@ class CfRain:
 
 
 @lru_cache
-def _reader(name: str) -> NetcdfReader[tuple[Field, str | None]]:
-    def parse(dataset: xr.Dataset) -> tuple[Field, str | None]:
-        return Field.of(dataset, name, dataset[name].dims), dataset[name].attrs.get("units")
+def _reader(name: str) -> NetcdfReader[tuple[GridVariable, str | None]]:
+    def parse(dataset: xr.Dataset) -> tuple[GridVariable, str | None]:
+        return GridVariable.of(dataset, name, dataset[name].dims), dataset[name].attrs.get("units")
 
     return NetcdfReader(parse, group=_NASA_GROUP)
 

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 from rainmap.core.cf import CfGrid
+from rainmap.core.netcdf import GridVariable, XarrayVariables
 
 HEIGHT = 35785831.0
 
@@ -13,6 +14,12 @@ def field(lon, lat):
     lon, lat = np.asarray(lon, float), np.asarray(lat, float)
     values = 1000 * lat[:, None] + (lon + 180) % 360 - 180
     return xr.Dataset({"rain": (("lat", "lon"), values)}, {"lat": lat, "lon": lon})
+
+
+def read(dataset, rows, columns):
+    return GridVariable.of(dataset, "rain", ()).read(XarrayVariables(dataset), [0], rows, columns)[
+        0
+    ]
 
 
 def projected(units, metres_per_unit):
@@ -52,13 +59,13 @@ def test_any_storage_order_reads_north_up(lon, lat, order):
     found = CfGrid.of(dataset, "rain")
     expected_lon = np.sort((np.asarray(lon) + 180) % 360 - 180)
     assert found.layout.grid.affine[:6] == (10, 0, expected_lon[0] - 5, 0, -10, 30)
-    values = found.read(dataset["rain"], slice(0, 3), slice(0, len(lon)))
+    values = read(dataset, slice(0, 3), slice(0, len(lon)))
     np.testing.assert_array_equal(values, field(expected_lon, [25, 15, 5])["rain"])
 
 
 def test_what_lies_past_the_edges_is_nan():
     dataset = field([5, 15], [5, 15])
-    values = CfGrid.of(dataset, "rain").read(dataset["rain"], slice(-1, 1), slice(1, 3))
+    values = read(dataset, slice(-1, 1), slice(1, 3))
     np.testing.assert_array_equal(values, [[np.nan, np.nan], [15015, np.nan]])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from rainmap.core.netcdf import Field, NetcdfReader, XarrayVariables
+from rainmap.core.netcdf import GridVariable, NetcdfReader, XarrayVariables
 
 STORED = np.random.default_rng(0).integers(-100, 100, (9, 6, 6))
 
@@ -26,7 +26,7 @@ def write(path, dtype="f4", dims=("time", "lat", "lon"), west=0, attributes=None
 
 
 def parse(dataset):
-    return Field.of(dataset, "v", ["time"])
+    return GridVariable.of(dataset, "v", ["time"])
 
 
 def read(reader, path, positions=range(9)):

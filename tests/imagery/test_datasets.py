@@ -110,6 +110,11 @@ def test_a_damaged_chunk_costs_only_its_images(tmp_path):
     assert list(source.read(TIMES[:12], IR, source.description.grid).unreadable) == TIMES[5:10]
 
 
+def test_a_store_that_is_not_there_is_named_without_its_password():
+    with pytest.raises(RainmapError, match=r"^memory://none/a: cannot be opened as a Zarr store"):
+        open_imagery("memory://user:secret@none/a")
+
+
 def storm(count=12, every="30min"):
     """A cold cloud that drifts, with some grain."""
     images = cf_images(count, every=every)
