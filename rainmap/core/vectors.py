@@ -32,7 +32,9 @@ def read_features(path: PathLike, where: str | Sequence[str] = ()) -> pd.DataFra
     """
     wanted = _parse_conditions([where] if isinstance(where, str) else where)
     try:
-        layers = [_read_layer(path, *layer) for layer in _choose_layers(path, wanted)]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Non closed ring")
+            layers = [_read_layer(path, *layer) for layer in _choose_layers(path, wanted)]
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise RainmapError(
             f"{path}: cannot be read as a vector file ({error}). "
@@ -47,9 +49,7 @@ def read_features(path: PathLike, where: str | Sequence[str] = ()) -> pd.DataFra
 
 
 def _read_layer(path: PathLike, source: str, layer: str) -> pd.DataFrame:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Non closed ring")
-        meta, _, stored, fields = _decoded(source, layer)
+    meta, _, stored, fields = _decoded(source, layer)
     if meta["crs"] is None:
         raise RainmapError(f"{path} does not state its CRS. Assign one in a GIS and save it again.")
     features = pd.DataFrame(dict(zip(meta["fields"], fields, strict=True)), range(len(stored)))
