@@ -17,8 +17,8 @@ from rainmap.core.input_spec import WINDOW_CHANNEL, InputSpec, Margin
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, format_duration, split_windows
 from rainmap.imagery import screening
+from rainmap.imagery.archive import Archive
 from rainmap.imagery.plausibility import GROUND_K, impossible, on_earth, wrong_kind
-from rainmap.imagery.source import ImageSource
 
 MOST_FILLS_PER_WINDOW = 2
 _LEAST_PIXELS = 64  # each way: a smaller box is screened with its surroundings
@@ -50,7 +50,7 @@ def window_inputs(
 class _Seen:
     """What is known of some images over one box. Nothing in it depends on any one window."""
 
-    source: ImageSource
+    source: Archive
     channels: tuple[str, ...]
     box: GeoBox
     trust: Collection[dt.datetime]
@@ -221,7 +221,7 @@ def _widened(
 
 
 def _read_windows(
-    source: ImageSource,
+    source: Archive,
     windows: Windows,
     box: GeoBox,
     needs: InputSpec,
@@ -307,7 +307,7 @@ class Batch:
 
 
 def prepare(
-    source: ImageSource,
+    source: Archive,
     windows: Windows,
     box: GeoBox,
     needs: InputSpec,
@@ -329,7 +329,7 @@ def prepare(
     return Batch(kelvin, valid, windows, box, margin, source.description.pixel_km, gaps)
 
 
-def check_fit(source: ImageSource, needs: InputSpec, model_name: str) -> None:
+def check_fit(source: Archive, needs: InputSpec, model_name: str) -> None:
     """Refuse imagery that a model was not made for, naming everything that differs."""
     description, problems = source.description, []
     if lacking := [name for name in needs.channels if name not in description.channels]:
@@ -351,13 +351,13 @@ def check_fit(source: ImageSource, needs: InputSpec, model_name: str) -> None:
         )
 
 
-def windows_with_imagery(source: ImageSource, period: Period, length: pd.Timedelta) -> Windows:
+def windows_with_imagery(source: Archive, period: Period, length: pd.Timedelta) -> Windows:
     """Windows that start in the period and hold at least one image."""
     starts = source.slots(period.padded(length)).floor(length).unique()
     return Windows(starts[period.holds(starts)], length)
 
 
-def by_grid(source: ImageSource, windows: Windows, most: int) -> Iterator[tuple[GeoBox, Windows]]:
+def by_grid(source: Archive, windows: Windows, most: int) -> Iterator[tuple[GeoBox, Windows]]:
     """Split windows into runs of at most `most` that share a grid."""
 
     def grid_of(index: int) -> GeoBox:

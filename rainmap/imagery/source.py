@@ -9,11 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.grid import nominal_pixel_km, satellite_longitude
-from rainmap.core.windows import Period
 
 # Thermal channels go by SEVIRI's names, whatever the sensor. Wavelengths are in µm.
 CHANNELS = {
@@ -121,37 +119,6 @@ def pass_up(reading: Reading) -> bool:
     if (readings := _nested.get()) is not None:
         readings.append(replace(reading, kelvin=np.empty(0)))
     return readings is not None
-
-
-class ImageSource(Protocol):
-    """Imagery of one sensor, by slot: the nominal start of each scan. Picklable."""
-
-    @property
-    def description(self) -> SensorInfo: ...
-
-    @property
-    def interval(self) -> pd.Timedelta: ...
-
-    @property
-    def crop(self) -> int:
-        """Stands for the area that cubes keep, or is 0 without any.
-
-        A cube has the fingerprints of its files, so that the two make the same maps. But a map
-        with nodata from one may be whole from the other.
-        """
-
-    def slots(self, period: Period) -> pd.DatetimeIndex: ...
-
-    def grid(self, slot: dt.datetime) -> GeoBox | None:
-        """The slot's own grid, since SEVIRI's moved in December 2017. None if it has no image."""
-
-    def fingerprint(self, slots: Sequence[dt.datetime], channels: Sequence[str]) -> str: ...
-
-    def read(self, slots: Sequence[dt.datetime], channels: Sequence[str], box: GeoBox) -> Reading:
-        """The box may reach past the imagery's edges."""
-
-    def only(self, slots: Sequence[dt.datetime]) -> "ImageSource":
-        """A source of just these slots, small enough to send to a worker."""
 
 
 def no_images(times: Sized, channels: Sequence[str], box: GeoBox) -> np.ndarray:

@@ -18,9 +18,9 @@ from rainmap.core.regions import parse_region
 from rainmap.core.text import listed, option
 from rainmap.core.windows import Period, Windows, parse_window
 from rainmap.imagery import screening
+from rainmap.imagery.archive import Archive
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.imagery.prepare import check_fit, windows_with_imagery
-from rainmap.imagery.source import ImageSource
 from rainmap.models.architectures import Architecture, complete_layout, find_architecture
 from rainmap.models.devices import resolve_device
 from rainmap.models.fitting import seeded
@@ -151,7 +151,7 @@ _PIXEL_TOLERANCE = 0.05  # for networks that count in pixels
 
 
 def _blank_model(
-    config: TrainingConfig, source: ImageSource, base: Model | None, *, seed: int, simulated: bool
+    config: TrainingConfig, source: Archive, base: Model | None, *, seed: int, simulated: bool
 ) -> Model:
     """A model that fits the imagery and is yet to be trained."""
     before = base.card.provenance if base else Provenance()
@@ -186,7 +186,7 @@ def _blank_model(
     return model
 
 
-def _needs(config: TrainingConfig, source: ImageSource) -> InputSpec:
+def _needs(config: TrainingConfig, source: Archive) -> InputSpec:
     pixel_km = source.description.pixel_km
     needs = find_architecture(config.arch).needs(
         InputSpec(
@@ -203,7 +203,7 @@ def _needs(config: TrainingConfig, source: ImageSource) -> InputSpec:
 
 
 def _labelled_starts(
-    source: ImageSource, rain: Gauges | GriddedRain, period: Period, length: pd.Timedelta
+    source: Archive, rain: Gauges | GriddedRain, period: Period, length: pd.Timedelta
 ) -> pd.DatetimeIndex:
     """The starts of windows that have imagery, within the time that the labels cover."""
     windows = windows_with_imagery(source, period, length)

@@ -22,8 +22,8 @@ from rainmap.core.progress import progress_bar
 from rainmap.core.rain import Places, is_rain
 from rainmap.core.windows import Windows
 from rainmap.core.workers import bounded_map
+from rainmap.imagery.archive import Archive
 from rainmap.imagery.prepare import Batch, by_grid, prepare
-from rainmap.imagery.source import ImageSource
 from rainmap.models.devices import torch_threads
 from rainmap.models.network import Network
 from rainmap.training.labels import Labels
@@ -182,7 +182,7 @@ class _Rows(NamedTuple):
 
 @dataclass
 class Collector:
-    source: ImageSource
+    source: Archive
     network: Network
     needs: InputSpec
     distortions: int = 0  # altered copies to keep of each row
