@@ -6,16 +6,11 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.grid import geographic_bounds
 from rainmap.core.regions import Region, RegionLike, parse_region
-from rainmap.core.text import format_bounds, listed
+from rainmap.core.text import format_bounds, listed, option
 from rainmap.core.windows import Period, TimeLike
-from rainmap.imagery.cube.writer import (
-    ADDED,
-    DIFFERENT,
-    FILLED,
-    REPLACED,
-    IngestReport,
-    writing_cube,
-)
+from rainmap.imagery import screening
+from rainmap.imagery.cube.filling import ADDED, DIFFERENT, FILLED, REPAIRED, REPLACED
+from rainmap.imagery.cube.writer import IngestReport, writing_cube
 from rainmap.imagery.opening import Imagery
 
 
@@ -47,48 +42,59 @@ def ingest(
 
     Returns:
         For each slot of the imagery (rows) and each channel asked for (columns), the share of the
-        region and its margin that the cube now holds: 0 if it was not kept. `attrs` lists the
-        slots that were `added`, `filled`, `replaced` or found `different` and left as they were,
-        and has `channels_left_out`, the files `passed_over` as not imagery, and those that
-        were `unreadable`.
+        region and its margin that the cube gave back: 0 if it was not kept. `attrs` lists the
+        slots that were `added`, `filled`, `replaced`, `repaired` or found `different` and left as
+        they were. It gives the reason for each slot that is `suspect`, and has
+        `channels_left_out`, the files `passed_over` as not imagery, and those that were
+        `unreadable`.
 
     Raises:
-        RainmapError: If the cube holds none of the imagery afterwards. No cube is made then.
+        RainmapError: If the imagery cannot be the infrared window, or the cube holds none of it
+            afterwards. No cube is made then.
     """
     area, period = parse_region(region, where), Period.parse(start, end)
     with writing_cube(output, area, channels, margin_km) as cube:
-        receipt = cube.add(imagery, period, overwrite=overwrite)
-        held = receipt.held
+        report = cube.add(imagery, period, overwrite=overwrite, review=True)
+        held = report.held
         if cube.record is None or not held.any(axis=None):
-            raise _nothing_kept(receipt, area)
+            raise _nothing_kept(report, area)
+        outcomes = report.outcomes | dict.fromkeys(sorted(report.repaired), REPAIRED)
         held.attrs = {
-            outcome: [slot for slot, its in receipt.outcomes.items() if its == outcome]
-            for outcome in (ADDED, FILLED, REPLACED, DIFFERENT)
+            outcome: [slot for slot, its in outcomes.items() if its == outcome]
+            for outcome in (ADDED, FILLED, REPLACED, REPAIRED, DIFFERENT)
         } | {
             "cube": str(output),
             "sensor": cube.record.sensor,
             "simulated": cube.record.simulated,
             "region": area.name,
             "margin_km": cube.record.margin_km,
-            "channels_left_out": [name for name in receipt.imagery.channels if name not in held],
+            "channels_left_out": [name for name in report.imagery.channels if name not in held],
             "period": None if period == Period() else str(period),
-            "passed_over": receipt.passed_over,
-            "unreadable": receipt.unreadable,
+            "passed_over": report.passed_over,
+            "unreadable": sorted(report.unreadable),
+            "suspect": dict(sorted(report.suspect.items())),
         }
     return held
 
 
-def _nothing_kept(receipt: IngestReport, region: Region) -> RainmapError:
-    imagery = receipt.imagery
-    if not set(receipt.held) & set(imagery.channels):
+def _nothing_kept(report: IngestReport, region: Region) -> RainmapError:
+    imagery = report.imagery
+    if not set(report.held) & set(imagery.channels):
         return RainmapError(
-            f"The imagery has no {listed(receipt.held)}, only {listed(imagery.channels, 8)}. "
-            "Name those to keep with --channels."
+            f"The imagery has no {listed(report.held)}, only {listed(imagery.channels, 8)}. "
+            f"Name those to keep with {option('channels')}."
         )
-    if receipt.unreadable:
-        return RainmapError(f"No image could be kept. {receipt.unreadable[0]}")
-    if receipt.held.empty:
-        return RainmapError("No image was taken in the period. Widen --start and --end.")
+    if report.unreadable:
+        return RainmapError(f"No image could be kept. {report.unreadable.summary()}")
+    if report.suspect:
+        return RainmapError(
+            f"No image could be kept: {screening.summary(report.suspect)}. "
+            "Give one file for each time."
+        )
+    if report.held.empty:
+        return RainmapError(
+            f"No image was taken in the period. Widen {option('start')} and {option('end')}."
+        )
     covered = format_bounds(geographic_bounds(imagery.covered or imagery.grid))
     return RainmapError(
         f"The region {region.name} has no pixel in the imagery, which lies within {covered}. "

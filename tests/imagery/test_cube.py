@@ -266,7 +266,7 @@ def test_refuses_another_area_sensor_or_position(tmp_path, cube):
     path = write_native(tmp_path, NOON, random_counts())
     api.ingest(path, "north-ghana", cube)
     for region, margin in (("ghana", None), ("north-ghana", 100)):
-        with pytest.raises(RainmapError, match=r"--region -3,7\.9,0\.6,11\.2 --margin-km 200"):
+        with pytest.raises(RainmapError, match=r'region="-3,7\.9,0\.6,11\.2" margin_km=200'):
             api.ingest(path, region, cube, margin_km=margin)
     with pytest.raises(RainmapError, match="these are real infrared images"):
         api.ingest(cf_images(), "north-ghana", cube)
@@ -345,3 +345,103 @@ def test_the_command_says_what_it_leaves_out(rainmap, tmp_path, cube):
         "Left out: everything beyond the margin",
     ):
         assert line in result.stdout
+
+
+def files_of(cube):
+    return sorted(path.relative_to(cube) for path in cube.rglob("*") if path.is_file())
+
+
+def flip_last_byte(path):
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 255
+    path.write_bytes(content)
+
+
+DAMAGES = {"emptied": lambda path: path.write_bytes(b""), "cut": cut_short, "gone": os.unlink}
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES.values(), flip_last_byte], ids=[*DAMAGES, "flipped"])
+def test_a_plain_rerun_repairs_any_file(tmp_path, cube, small_shards, damage):
+    images = cf_images(6)
+    api.ingest(images, AREA, cube)
+    for number, name in enumerate(files_of(cube)):
+        copy = shutil.copytree(cube, tmp_path / f"{number}.zarr")
+        damage(copy / name)
+        held = api.ingest(images, AREA, copy)
+        assert (held["IR_108"].all(), held.attrs["unreadable"]) == (True, []), name
+        opened = xr.open_zarr(copy, group="grid-1", consolidated=False)
+        xr.testing.assert_allclose(opened["IR_108"].sortby("time"), images["temperature"])
+        assert np.array_equal(read_all(copy), images["temperature"]), name
+
+
+def test_damage_beside_the_pixels_costs_no_image_whose_file_is_gone(tmp_path, cube, small_shards):
+    images = cf_images(7)
+    api.ingest(images.isel(time=slice(6)), AREA, cube)
+    others = [name for name in files_of(cube) if not name.match("IR_108/c.*")]
+    for number, name in enumerate(others):
+        copy = shutil.copytree(cube, tmp_path / f"{number}.zarr")
+        (copy / name).write_bytes(b"")
+        api.ingest(images.isel(time=[6]), AREA, copy)
+        assert np.array_equal(read_all(copy), images["temperature"]), name
+
+
+def test_a_rerun_repairs_a_cube_whose_every_file_is_empty(cube):
+    api.ingest(cf_images(), AREA, cube)
+    for name in files_of(cube):
+        (cube / name).write_bytes(b"")
+    assert api.ingest(cf_images(), AREA, cube).attrs["unreadable"] == []
+    assert np.array_equal(read_all(cube), cf_images()["temperature"])
+
+
+def test_a_cube_with_no_record_is_not_taken_for_another_area(cube):
+    api.ingest(cf_images(), AREA, cube, margin_km=0)
+    (cube / "zarr.json").write_bytes(b"")
+    with pytest.raises(RainmapError, match="has lost its record"):
+        api.ingest(cf_images(), AREA, cube)
+    assert api.ingest(cf_images(), AREA, cube, margin_km=0).attrs["added"] == []
+
+
+def test_repair_keeps_the_rest_of_a_shard_and_names_what_is_lost(rainmap, tmp_path, cube):
+    images = cf_images(7)
+    api.ingest(images.isel(time=slice(6)), AREA, cube)
+    shard = cube / "grid-1/IR_108/c.0.0.0"
+    content = bytearray(shard.read_bytes())
+    content[1000] ^= 1  # in the first image
+    shard.write_bytes(content)
+
+    last = saved(images.isel(time=[6]), tmp_path / "last.nc")
+    result = rainmap("ingest", last, f"--region={AREA}", "-o", cube)
+    assert result.exit_code == 3, result.output
+    assert "cost it images of 1 slot, from 2020-07-01T12:00Z" in result.stderr
+    assert np.array_equal(read_all(cube), images["temperature"][1:])
+
+
+def test_the_command_repairs_an_empty_shard(rainmap, tmp_path, cube):
+    command = ("ingest", saved(cf_images(), tmp_path / "a.nc"), f"--region={AREA}", "-o", cube)
+    rainmap(*command)
+    (cube / "grid-1/IR_108/c.0.0.0").write_bytes(b"")
+    result = rainmap(*command)
+    assert (result.exit_code, "(6 repaired)" in result.stdout) == (0, True)
+
+
+def test_suspect_images_are_named_stored_unchanged_and_mended_by_sound_files(
+    rainmap, tmp_path, cube
+):
+    images = cf_images()
+    images["temperature"][2], images["temperature"][4, 7] = 335, 0
+    result = rainmap("ingest", saved(images, tmp_path / "a.nc"), f"--region={AREA}", "-o", cube)
+    assert result.exit_code == 0
+    assert "2020-07-01T13:00Z: constant image, 2020-07-01T14:00Z: impossible" in result.stdout
+    assert np.array_equal(read_all(cube), images["temperature"])
+    assert api.predict(cube, AREA, model="cold-cloud")["interpolated_images"].sum() == 1
+
+    assert api.ingest(cf_images(), AREA, cube).attrs["suspect"] == {}
+    api.ingest(images, AREA, cube, overwrite=True)
+    assert np.array_equal(read_all(cube), cf_images()["temperature"])
+
+
+def test_a_url_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="it is a URL"):
+        api.ingest(cf_images(), AREA, "s3://bucket/cube.zarr")
+    assert not list(tmp_path.iterdir())

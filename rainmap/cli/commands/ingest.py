@@ -14,18 +14,21 @@ from rainmap.core.text import counted, format_time, listed
 if TYPE_CHECKING:
     import pandas as pd
 
+_CHANGES = ("added", "filled", "replaced", "repaired")
+
 
 def of_ingest(held: "pd.DataFrame") -> str:
     about = held.attrs
     held = held.copy(deep=False)
     held.attrs = {}  # pandas would copy them at every step
     kept = held.loc[held.any(axis=1), held.any()]
-    changed = sum(len(about[outcome]) for outcome in ("added", "filled", "replaced"))
-    counts = [f"{len(about[o]):,} {o}" for o in ("added", "filled", "replaced") if about[o]]
+    changed = sum(len(about[outcome]) for outcome in _CHANGES)
+    counts = [f"{len(about[o]):,} {o}" for o in _CHANGES if about[o]]
     if changed < len(kept):
         counts.append(f"{len(kept) - changed:,} already there")
+    mark = "SIMULATED " if about["simulated"] else ""
     lines = [
-        f"Cube: {about['cube']}, {'SIMULATED ' * about['simulated']}{about['sensor']} imagery of "
+        f"Cube: {about['cube']}, {mark}{about['sensor']} imagery of "
         f"{about['region']} and {about['margin_km']:g} km around it",
         f"Kept: {', '.join(kept)} in {len(kept):,} of {counted(len(held), 'slot')}, from "
         f"{format_time(kept.index[0])} to {format_time(kept.index[-1])} ({', '.join(counts)})",
@@ -36,7 +39,7 @@ def of_ingest(held: "pd.DataFrame") -> str:
 def _shortfalls(held: "pd.DataFrame", kept: "pd.DataFrame", about: dict) -> Iterator[str]:
     if len(dropped := held.index.difference(kept.index)):
         yield (
-            f"Not kept: {_slots(dropped)}: unreadable, empty over the region, "
+            f"Not kept: {_slots(dropped)}: unreadable, in dispute, empty over the region, "
             "or from another satellite position"
         )
     if absent := [channel for channel in held if channel not in kept]:
@@ -50,6 +53,12 @@ def _shortfalls(held: "pd.DataFrame", kept: "pd.DataFrame", about: dict) -> Iter
         yield (
             f"Incomplete: {_slots(kept.index[partly.any(axis=1)])}: the imagery has values for "
             f"as little as {least}% of the region and its margin"
+        )
+    if suspect := about["suspect"]:
+        named = (f"{format_time(slot)}: {reason}" for slot, reason in suspect.items())
+        yield (
+            f"Suspect: {counted(len(suspect), 'slot')} ({listed(named, 3)}). Corrupt pixels are "
+            "stored as they came, and are gaps when the cube is read."
         )
     if about["different"]:
         yield (

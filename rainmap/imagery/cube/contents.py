@@ -24,7 +24,7 @@ from rainmap.core.grid import (
 )
 from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.regions import Region
-from rainmap.core.text import listed
+from rainmap.core.text import listed, option
 from rainmap.imagery.cube.store import CubeRecord, PartRecord
 from rainmap.imagery.seviri.names import SENSOR
 from rainmap.imagery.source import CHANNELS, SensorInfo
@@ -61,9 +61,10 @@ class Request:
         same_margin = self.margin_km is None or math.isclose(self.margin_km, cube.margin_km)
         if not (same_margin and np.allclose(self.region.bounds, cube.bounds, rtol=0, atol=1e-6)):
             edges = ",".join(f"{edge:.10g}" for edge in cube.bounds)
+            margin = int(cube.margin_km) if cube.margin_km.is_integer() else cube.margin_km
             raise RainmapError(
-                f"{self.path} keeps --region {edges} --margin-km {cube.margin_km:g}, and a cube's "
-                "area cannot change. Give the same ones, or name a new cube."
+                f"{self.path} keeps {option('region', edges)} {option('margin_km', margin)}, and "
+                "a cube's area cannot change. Give the same ones, or name a new cube."
             )
 
     def new_cube(self, imagery: SensorInfo) -> CubeRecord:

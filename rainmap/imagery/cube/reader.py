@@ -92,6 +92,6 @@ def _lost_files(part: Part, lost: np.ndarray) -> list[str]:
         for row in np.flatnonzero(lost[:, column]).tolist()
     }
     return [
-        f"{path}: this file of the cube is gone. Restore it, or ingest its images again."
+        f"{path}: this file of the cube is gone or empty. Ingest its images again."
         for path in sorted(paths)
     ]

@@ -26,7 +26,7 @@ from rainmap.imagery.source import CHANNELS, as_slice
 
 FORMAT_VERSION = 1
 ATTRIBUTE = "rainmap_cube"
-RESTORE = "Restore it from a backup, or ingest the images into a new cube."
+REPAIR = "Ingest images into the cube again, which repairs it."
 
 
 class PartRecord(BaseModel, frozen=True):
@@ -70,7 +70,7 @@ class CubeRecord(BaseModel, frozen=True):
         """None if the folder is not a cube."""
         if not (root := cube / "zarr.json").exists():
             return None
-        with reading(str(root), RESTORE):
+        with reading(str(root), REPAIR):
             attributes = json.loads(root.read_bytes()).get("attributes", {}).get(ATTRIBUTE)
             if attributes is None:
                 return None
@@ -134,7 +134,7 @@ class Part:
         """Clears whatever a killed run left under the same name."""
         box = self.record.box
         zarr.create_group(
-            DurableStore(self._folder),
+            DurableStore(self.folder),
             overwrite=True,
             attributes={"Conventions": "CF-1.8", "simulated": str(simulated).lower()},
         )
@@ -142,7 +142,7 @@ class Part:
         for (name, described), values in zip(axes.items(), centres(box)[::-1], strict=True):
             self._create(name, {name: len(values)}, "f8", np.nan, described)[:] = values
         self._create("crs", {}, "i4", 0, grid_mapping(box))
-        rows = _INDEX_ROWS // self.record.shard_images * self.record.shard_images
+        rows = self.index_rows
         units = {"standard_name": "time", "units": "minutes since 1970-01-01"}
         self._create("time", {"time": 0}, "i8", _NO_TIME, units, chunks=(rows,))
         for name, dtype in (("fingerprint", "i8"), ("coverage", "f4")):
@@ -151,64 +151,77 @@ class Part:
 
     def read_index(self) -> Index:
         """Rows that were begun and never finished are left out."""
-        with reading(str(self._folder), RESTORE):
-            times = np.asarray(self._array("time")[:]).view("M8[m]")
+        with reading(str(self.folder), REPAIR):
+            times = np.asarray(self.array("time")[:]).view("M8[m]")
             count = int(np.flatnonzero(~np.isnat(times)).max(initial=-1)) + 1
-            marks = (np.asarray(self._array(name)[:count]) for name in ("fingerprint", "coverage"))
+            marks = (np.asarray(self.array(name)[:count]) for name in ("fingerprint", "coverage"))
             index = Index(times[:count], *marks)
             index.fingerprints[np.isnat(index.times)] = 0
         return index
 
     def lost(self, index: Index) -> np.ndarray:
-        """Which images of the index are in a file that is gone. Zarr would read them as empty."""
+        """Which images of the index are in a file that is gone or empty. Zarr would not say."""
         lost = index.fingerprints != 0
         shards = np.arange(len(lost)) // self.record.shard_images
-        for channel in self._channels():
-            names = (name.split(".") for name in os.listdir(self._folder / channel))  # noqa: PTH208
-            present = [int(name[1]) for name in names if name[0] == "c"]
+        for channel in self.channels():
+            files = (file for file in os.scandir(self.folder / channel) if file.name[0] == "c")
+            present = [int(file.name.split(".")[1]) for file in files if file.stat().st_size]
             lost[:, COLUMNS[channel]] &= ~np.isin(shards, present)
         return lost
 
     def shard_path(self, channel: str, row: int) -> Path:
-        return self._folder / channel / f"c.{row // self.record.shard_images}.0.0"
+        return self.folder / channel / f"c.{row // self.record.shard_images}.0.0"
 
     def read(self, channel: str, rows: list[int], y: slice, x: slice) -> np.ndarray:
         """The rows must be in one shard."""
-        remedy = "Restore it from a backup, or move it away and ingest its images again."
+        remedy = "Ingest its images again, which repairs it."
         with reading(str(self.shard_path(channel, rows[0])), remedy):
-            return np.asarray(self._array(channel).oindex[as_slice(rows), y, x])
+            return np.asarray(self.array(channel).oindex[as_slice(rows), y, x])
 
     def append(self, first: int, index: Index, images: Mapping[str, np.ndarray]) -> None:
         """The rows must be in one shard. They count only once their times are written."""
         rows = slice(first, first + len(index.times))
-        values = dict.fromkeys(self._channels(), np.nan) | dict(images)
+        values = dict.fromkeys(self.channels(), np.nan) | dict(images)
         marks = {"coverage": index.coverage, "fingerprint": index.fingerprints}
         for name, written in (values | marks | {"time": index.times.view("i8")}).items():
-            array = self._writable(name, rows.stop)
+            array = self.writable(name, rows.stop)
             array[rows] = written
+        self.keep_spare(first // self.index_rows)
 
-    def replace(self, channel: str, row: int, image: np.ndarray, length: int) -> None:
-        self._writable(channel, length)[row] = image
+    def keep_spare(self, chunk: int) -> None:
+        """All else in the index can be worked out again, but not the times."""
+        write_whole(self.spare_path(chunk), (self.folder / f"time/c.{chunk}").read_bytes())
 
-    def mark(self, rows: slice, index: Index) -> None:
-        self._array("coverage", "r+")[rows] = index.coverage[rows]
-        self._array("fingerprint", "r+")[rows] = index.fingerprints[rows]
+    def spare_path(self, chunk: int) -> Path:
+        return self.folder / f"time/spare.{chunk}"
 
     @property
-    def _folder(self) -> Path:
+    def index_rows(self) -> int:
+        """How many rows each file of the index holds."""
+        return _INDEX_ROWS // self.record.shard_images * self.record.shard_images
+
+    def replace(self, channel: str, row: int, image: np.ndarray, length: int) -> None:
+        self.writable(channel, length)[row] = image
+
+    def mark(self, rows: slice, index: Index) -> None:
+        self.array("coverage", "r+")[rows] = index.coverage[rows]
+        self.array("fingerprint", "r+")[rows] = index.fingerprints[rows]
+
+    @property
+    def folder(self) -> Path:
         return self.cube / self.record.name
 
-    def _channels(self) -> list[str]:
-        return [name for name in CHANNELS if (self._folder / name / "zarr.json").exists()]
+    def channels(self) -> list[str]:
+        return [name for name in CHANNELS if (self.folder / name / "zarr.json").exists()]
 
-    def _array(self, name: str, mode: Literal["r", "r+"] = "r") -> zarr.Array:
-        store = DurableStore(self._folder / name, read_only=mode == "r")
+    def array(self, name: str, mode: Literal["r", "r+"] = "r") -> zarr.Array:
+        store = DurableStore(self.folder / name, read_only=mode == "r")
         return zarr.open_array(store, mode=mode, zarr_format=3)
 
-    def _writable(self, name: str, length: int) -> zarr.Array:
-        if name in CHANNELS and name not in self._channels():
+    def writable(self, name: str, length: int) -> zarr.Array:
+        if name in CHANNELS and name not in self.channels():
             return self._create_channel(name, length)
-        array = self._array(name, "r+")
+        array = self.array(name, "r+")
         if array.shape[0] != length:
             array.resize((length, *array.shape[1:]))
         return array
@@ -239,7 +252,7 @@ class Part:
         **chunking: Any,
     ) -> zarr.Array:
         return zarr.create_array(
-            DurableStore(self._folder / name),
+            DurableStore(self.folder / name),
             shape=tuple(sizes.values()),
             dimension_names=tuple(sizes),
             dtype=dtype,

@@ -1,13 +1,11 @@
-"""Cropping imagery into a cube."""
+"""Cropping imagery into a cube, and saying truly what became of it."""
 
 import datetime as dt
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, islice
+from itertools import count, groupby, islice, pairwise, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -17,119 +15,36 @@ import pandas as pd
 import zarr
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.files import PathLike, remove_partial_files, sole_writer
+from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
+from rainmap.core.files import PathLike, output_path, remove_partial_files
+from rainmap.core.folders import claim, move_in
+from rainmap.core.grid import split
+from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.progress import progress_bar
 from rainmap.core.regions import Region
+from rainmap.core.text import counted, format_time, option
 from rainmap.core.windows import Period
+from rainmap.core.workers import bounded_map, core_count
+from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
+from rainmap.imagery.cube import repair
 from rainmap.imagery.cube.contents import DEFAULT_CHANNELS, Request, new_part
+from rainmap.imagery.cube.filling import ADDED, Image, PartWriter
 from rainmap.imagery.cube.store import (
     ATTRIBUTE,
     COLUMNS,
     CubeRecord,
-    DurableStore,
-    Index,
     Part,
     PartRecord,
 )
 from rainmap.imagery.opening import Imagery, open_images
+from rainmap.imagery.plausibility import wrong_kind
+from rainmap.imagery.prepare import surroundings
 from rainmap.imagery.source import CHANNELS, SensorInfo, combine_fingerprints
 
-ADDED, FILLED, REPLACED, DIFFERENT = "added", "filled", "replaced", "different"
-
-
-@dataclass(frozen=True, eq=False)
-class Image:
-    """One slot as it was read."""
-
-    time: dt.datetime
-    kelvin: dict[str, np.ndarray]  # only the channels that have a value somewhere
-    fingerprints: dict[str, int]
-
-
-class PartWriter:
-    def __init__(self, part: Part) -> None:
-        self.part = part
-        self.index = part.read_index()
-        self.rows = {time: row for row, time in enumerate(self.index.times.tolist())}
-        lost = part.lost(self.index)
-        self.index.fingerprints[lost] = self.index.coverage[lost] = 0
-        self._overstated = bool(lost.any())
-
-    @property
-    def room(self) -> int:
-        """How many more images the last shard takes."""
-        size = self.part.record.shard_images
-        return size - len(self.index.times) % size
-
-    def fingerprint(self, time: dt.datetime, channel: str) -> int:
-        """0 if the image is not here."""
-        row = self.rows.get(time)
-        return 0 if row is None else self.index.fingerprints.item(row, COLUMNS[channel])
-
-    def write(self, images: Sequence[Image], *, overwrite: bool) -> dict[dt.datetime, str]:
-        """Give what became of each image that was not here already, value for value."""
-        if self._overstated:  # or the first image put back in a lost file would vouch for the rest
-            self.part.mark(slice(len(self.index.times)), self.index)
-            self._overstated = False
-        known = [image for image in images if image.time in self.rows]
-        new = [image for image in images if image.time not in self.rows]
-        outcomes = {image.time: ADDED for image in new}
-        while new:
-            room = self.room
-            self._append(new[:room])
-            new = new[room:]
-        for image in known:
-            changes = {self._merge(image, channel, overwrite) for channel in image.kelvin}
-            if found := [change for change in (DIFFERENT, REPLACED, FILLED) if change in changes]:
-                outcomes[image.time] = found[0]
-        if known:
-            rows = [self.rows[image.time] for image in known]
-            self.part.mark(slice(min(rows), max(rows) + 1), self.index)
-        return outcomes
-
-    def _append(self, images: Sequence[Image]) -> None:
-        first, index = len(self.index.times), Index.blank([image.time for image in images])
-        shape = (len(images), *self.part.record.box.shape)
-        channels = {channel for image in images for channel in image.kelvin}
-        stacks = {channel: np.full(shape, np.nan, np.float32) for channel in channels}
-        for row, image in enumerate(images):
-            for channel, kelvin in image.kelvin.items():
-                stacks[channel][row] = kelvin
-                index.fingerprints[row, COLUMNS[channel]] = image.fingerprints[channel]
-                index.coverage[row, COLUMNS[channel]] = self._coverage(kelvin)
-        self.part.append(first, index, stacks)
-        self.index = self.index.joined(index)
-        self.rows |= {image.time: first + row for row, image in enumerate(images)}
-
-    def _merge(self, image: Image, channel: str, overwrite: bool) -> str | None:
-        row, given = self.rows[image.time], image.kelvin[channel]
-        fingerprint = self.fingerprint(image.time, channel)
-        held = np.full_like(given, np.nan)
-        if fingerprint:
-            held = self.part.read(channel, [row], slice(None), slice(None))[0]
-        first, second = (given, held) if overwrite else (held, given)
-        merged = np.where(np.isnan(first), second, first)
-        changed = not np.array_equal(merged, held, equal_nan=True)
-        if changed:
-            self.part.replace(channel, row, merged, len(self.index.times))
-        if np.array_equal(merged, given, equal_nan=True):
-            fingerprint = image.fingerprints[channel]
-        elif changed:
-            fingerprint = combine_fingerprints([fingerprint, image.fingerprints[channel]])
-        self.index.fingerprints[row, COLUMNS[channel]] = fingerprint
-        self.index.coverage[row, COLUMNS[channel]] = self._coverage(merged)
-        if (np.abs(given - held) > 0).any():
-            return REPLACED if overwrite else DIFFERENT
-        return FILLED if changed else None
-
-    def _coverage(self, kelvin: np.ndarray) -> float:
-        return min(np.count_nonzero(~np.isnan(kelvin)) / self.part.record.wanted_pixels, 1)
-
-
 _BATCH_BYTES = 2**26  # of images held at once, unless one slot alone is more
-_THREADS = min(os.cpu_count() or 1, 8)
+_KIND_SAMPLES = 5  # slots
+_SCREENED_HOURS = 3  # of images are judged together, as in a map's usual window
 _ALL_TIME = Period()
 
 
@@ -138,10 +53,12 @@ class IngestReport:
     """What became of some imagery."""
 
     imagery: SensorInfo
-    unreadable: list[str]
+    unreadable: Unreadable
     passed_over: list[str]
     held: pd.DataFrame = field(default_factory=pd.DataFrame)  # slot × channel; 0 is not kept
     outcomes: dict[dt.datetime, str] = field(default_factory=dict)  # see `filling`
+    suspect: dict[dt.datetime, str] = field(default_factory=dict)  # why, for each slot
+    repaired: set[dt.datetime] = field(default_factory=set)  # did not read, and were kept again
 
     @property
     def added(self) -> int:
@@ -156,26 +73,24 @@ def writing_cube(
     margin_km: float | None = None,
 ) -> Iterator["CubeWriter"]:
     """Be a cube's only writer. A new cube appears with its first image, and not before."""
-    request = Request.parse(Path(path).expanduser(), region, channels, margin_km)
-    path = request.path
-    taken = path.is_file() or (path.exists() and any(path.glob("[!.]*")))
-    if taken and CubeRecord.read(path) is None:
-        raise RainmapError(f"{path} exists and is not a rainmap cube. Choose another name.")
-    with sole_writer(path / ".lock", path):
-        remove_partial_files(path)
-        yield CubeWriter(request)
+    request = Request.parse(output_path(path), region, channels, margin_km)
+    repair.surviving_record(request.path)  # refuses another folder before anything is put in it
+    with claim(request.path, ".lock") as staging:
+        remove_partial_files(request.path)
+        yield CubeWriter(request, staging)
 
 
 class CubeWriter:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.record = CubeRecord.read(request.path)
+    """With no `staging` folder it can only say what the cube holds."""
+
+    def __init__(self, request: Request, staging: Path | None = None) -> None:
+        self.request, self._staging = request, staging
+        self.record = repair.surviving_record(request.path)
+        self._parts: dict[PartRecord, PartWriter] = {}
         if self.record:
             request.check_cube(self.record)
-        self._parts = {
-            part: PartWriter(Part(request.path, part))
-            for part in (self.record.parts if self.record else ())
-        }
+            for record in self.record.parts:
+                self._open(self.record, record)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -189,36 +104,103 @@ class CubeWriter:
         return pd.DatetimeIndex(np.unique(np.concatenate([np.array([], "M8[ns]"), *times])))
 
     def add(
-        self, imagery: Imagery, period: Period = _ALL_TIME, *, overwrite: bool = False
+        self,
+        imagery: Imagery,
+        period: Period = _ALL_TIME,
+        *,
+        overwrite: bool = False,
+        review: bool = False,
     ) -> IngestReport:
-        """Keep what is new. Values that the cube has stay as they are, unless `overwrite`."""
+        """Keep what is new. Values that the cube has stay as they are, unless `overwrite`.
+
+        With `review`, imagery that cannot be the infrared window is refused. Every image is then
+        read back and screened, and is kept again if it does not read.
+        """
         source = open_images(imagery, period, self.request.path)
         cube = self.record or self.request.new_cube(source.description)
         self.request.check_imagery(cube, source.description)
         channels = self.request.channels or cube.channels
         offered = [channel for channel in channels if channel in source.description.channels]
-        slots = source.slots(period)
-        due = [
-            slot
-            for slot in slots.to_pydatetime()
-            if overwrite or not self._has(source, slot, offered)
-        ]
-        receipt = IngestReport(source.description, [*source.unreadable], source.passed_over)
-        with progress_bar("Keeping images", len(due)) as advance:
-            for description, run in groupby(_described(source, due, receipt), itemgetter(1)):
+        index = source.slots(period)
+        slots = list(index.to_pydatetime())
+        due = [slot for slot in slots if overwrite or not self._has(source, slot, offered)]
+        report = IngestReport(source.description, Unreadable(source.unreadable), source.passed_over)
+        if review and WINDOW_CHANNEL in offered and len(due) == len(slots):
+            _check_kind(source, due, cube)
+        self._keep(source, due, cube, channels, report, overwrite)
+        if review and (unread := self._review(slots, channels, report)):
+            self._keep(source, unread, cube, channels, report, overwrite)
+            self._review(unread, channels, report)
+        if review:
+            self._report_losses(report)
+        report.held = self._coverage(index, channels)
+        return report
+
+    def _keep(
+        self,
+        source: Archive,
+        slots: list[dt.datetime],
+        cube: CubeRecord,
+        channels: Sequence[str],
+        report: IngestReport,
+        overwrite: bool,
+    ) -> None:
+        with progress_bar("Keeping images", len(slots)) as advance:
+            for description, run in groupby(_described(source, slots, report), itemgetter(1)):
                 waiting = (slot for slot, _ in run)
                 if description:
                     self.request.check_imagery(cube, description)
                 record = description and self._part_for(self.record or cube, description)
                 while record and (batch := [*islice(waiting, self._batch_size(record, channels))]):
-                    if images := _read(source, batch, channels, record.box, receipt):
+                    if images := _read(source, batch, channels, record.box, report):
                         part = self._writer(self.record or cube, record, channels)
-                        receipt.outcomes |= part.write(images, overwrite=overwrite)
+                        report.outcomes |= part.write(images, overwrite=overwrite)
                     advance(len(batch))
                 advance(len(list(waiting)))
-        receipt.unreadable = sorted(set(receipt.unreadable))
-        receipt.held = self._coverage(slots, channels)
-        return receipt
+
+    def _review(
+        self, slots: list[dt.datetime], channels: Sequence[str], report: IngestReport
+    ) -> list[dt.datetime]:
+        """Read slots back and screen them. Gives those that did not read, which are now absent."""
+        unread: set[dt.datetime] = set()
+        for record, part in self._parts.items():
+            held = (slot for slot in slots if slot in part.rows)
+            runs = groupby(held, lambda slot: (slot.date(), slot.hour // _SCREENED_HOURS))
+            groups = [list(run) for _, run in runs]
+            work = partial(_review, part, channels)
+            task_bytes = (
+                16 * max(map(len, groups), default=1) * record.box.height * record.box.width
+            )
+            failed = []
+            with progress_bar("Reading back", len(groups)) as advance:
+                for suspect, damaged in bounded_map(work, groups, task_bytes=task_bytes):
+                    report.suspect |= suspect
+                    failed += damaged
+                    advance(1)
+            part.check((part.rows[slot] for slot in failed), again=True)
+            unread.update(failed)
+        return sorted(unread.intersection(slots))
+
+    def _report_losses(self, report: IngestReport) -> None:
+        path = self.request.path
+        for part in self._parts.values():
+            gone = {slot for slot, channel in part.lost if not part.fingerprint(slot, channel)}
+            report.repaired |= {slot for slot, _ in part.lost} - gone
+            if gone:
+                report.unreadable.add(
+                    f"{path}: damage has cost it images of {counted(len(gone), 'slot')}, from "
+                    f"{format_time(min(gone))} to {format_time(max(gone))}. Ingest them again."
+                )
+            if part.undated:
+                report.unreadable.add(
+                    f"{path}: damage has cost it the times of some images. Ingest again whatever "
+                    "`rainmap info` shows to be missing."
+                )
+        for name in repair.unlisted_groups(path, self.record):
+            report.unreadable.add(
+                f"{path / name}: the cube has lost its record of these images. Ingest one more "
+                "that is on their grid."
+            )
 
     def _has(self, source: Archive, slot: dt.datetime, channels: Sequence[str]) -> bool:
         """Whether these very files have been kept already."""
@@ -232,7 +214,22 @@ class CubeWriter:
         for record in cube.parts:
             if (record.grid, record.interval) == (imagery.grid, imagery.interval):
                 return record
-        return new_part(cube, imagery)
+        new = new_part(cube, imagery)
+        if new is None:
+            return None
+        path = self.request.path
+        unlisted = repair.unlisted_groups(path, cube)
+        for name in unlisted:
+            if repair.has_axes(Part(path, found := new.model_copy(update={"name": name}))):
+                return found
+        if unlisted and not self.record:
+            raise RainmapError(
+                f"{path} has lost its record, and holds another area or grid. To repair it, give "
+                f"the {option('region')}, {option('margin_km')} and sensor that it was made with."
+            )
+        taken = {*unlisted, *(record.name for record in cube.parts)}
+        name = next(name for number in count(1) if (name := f"grid-{number}") not in taken)
+        return new.model_copy(update={"name": name})
 
     def _batch_size(self, record: PartRecord, channels: Sequence[str]) -> int:
         """Batches end where shards do, so that few are written twice."""
@@ -242,22 +239,27 @@ class CubeWriter:
         return -(-room // pieces)
 
     def _writer(self, cube: CubeRecord, record: PartRecord, channels: Sequence[str]) -> PartWriter:
-        kept = tuple(name for name in CHANNELS if name in (*cube.channels, *channels))
-        self._save(cube := cube.model_copy(update={"channels": kept}))
+        path = self.request.path
         if record not in self._parts:
-            part = Part(self.request.path, record)
-            part.create(simulated=cube.simulated)
-            self._save(cube.model_copy(update={"parts": (*cube.parts, record)}))
-            self._parts[record] = PartWriter(part)
+            part = Part(path, record)
+            if record.name not in repair.unlisted_groups(path, cube):
+                part.create(simulated=cube.simulated)
+            cube = cube.model_copy(update={"parts": (*cube.parts, record)})
+            self._open(cube, record)
+        known = {*cube.channels, *channels, *self._parts[record].part.channels()}
+        self._save(cube.model_copy(update={"channels": tuple(c for c in CHANNELS if c in known)}))
         return self._parts[record]
+
+    def _open(self, cube: CubeRecord, record: PartRecord) -> None:
+        part = Part(self.request.path, record)
+        self._parts[record] = PartWriter(part, self._staging, simulated=cube.simulated)
 
     def _save(self, cube: CubeRecord) -> None:
         if cube != self.record:
+            assert self._staging
             attributes: dict[str, Any] = {ATTRIBUTE: cube.model_dump(mode="json")}
-            store = DurableStore(self.request.path)
-            zarr.open_group(store, zarr_format=3, attributes=attributes).update_attributes(
-                attributes
-            )
+            zarr.create_group(self._staging / "root", zarr_format=3, attributes=attributes)
+            move_in(self._staging / "root", self.request.path, ["zarr.json"])
             self.record = cube
 
     def _coverage(self, slots: pd.DatetimeIndex, channels: Sequence[str]) -> pd.DataFrame:
@@ -272,7 +274,7 @@ class CubeWriter:
 
 
 def _described(
-    source: Archive, slots: list[dt.datetime], receipt: IngestReport
+    source: Archive, slots: list[dt.datetime], report: IngestReport
 ) -> Iterator[tuple[dt.datetime, SensorInfo | None]]:
     """Each slot with its own description. A file of several images is opened once."""
     for files, run in groupby(slots, lambda slot: [file for file, _ in source.copies[slot]]):
@@ -282,7 +284,7 @@ def _described(
             try:
                 file.describe()
             except UnreadableFileError as error:
-                receipt.unreadable.append(str(error))
+                report.unreadable.add(str(error))
         yield from ((slot, description) for slot in shared)
 
 
@@ -297,19 +299,64 @@ def _read(
     slots: list[dt.datetime],
     channels: Sequence[str],
     box: GeoBox,
-    receipt: IngestReport,
+    report: IngestReport,
 ) -> list[Image]:
     # Taken first: a file that grows while it is read must not pass for having been read whole.
     fingerprints = {slot: _fingerprints(source, slot, channels) for slot in slots}
-    size = -(-len(slots) // _THREADS)
-    pieces = [slots[first : first + size] for first in range(0, len(slots), size)]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        readings = list(pool.map(partial(source.read, channels=channels, box=box), pieces))
+    pieces = [slots[part] for part in split(len(slots), -(-len(slots) // core_count()))]
+    readings = bounded_map(partial(source.read, channels=channels, box=box), pieces)
     images = []
-    for piece, reading in zip(pieces, readings, strict=True):
-        receipt.unreadable += [note for notes in reading.unreadable.values() for note in notes]
+    for reading, piece in zip(readings, pieces, strict=True):
+        report.unreadable.update(*reading.unreadable.values())
+        report.suspect |= reading.disputed
+        for slot, note in reading.disputed.items():
+            if note == screening.DISAGREE:  # not kept whole, so to be read and reported next time
+                marks = fingerprints[slot].items()
+                fingerprints[slot] = {name: combine_fingerprints([its, 1]) for name, its in marks}
         for slot, stack in zip(piece, reading.kelvin, strict=True):
             by_channel = zip(channels, stack, strict=True)
             if kelvin := {name: image for name, image in by_channel if not np.isnan(image).all()}:
                 images.append(Image(slot, kelvin, fingerprints[slot]))
     return images
+
+
+def _check_kind(source: Archive, slots: list[dt.datetime], cube: CubeRecord) -> None:
+    """Refuse imagery if no image in a sample of it can be the infrared window."""
+    problems = []
+    for slot in slots[:: max(len(slots) // _KIND_SAMPLES, 1)]:
+        if (imagery := source.describe(slot)) and (record := new_part(cube, imagery)):
+            box, _ = surroundings(record.box, imagery.pixel_km)
+            kelvin = source.read([slot], [WINDOW_CHANNEL], box).kelvin[:, 0]
+            if problem := wrong_kind(kelvin, box):
+                problems.append(problem)
+            elif not np.isnan(kelvin).all():
+                return
+    if problems:
+        raise RainmapError(problems[0])
+
+
+def _review(
+    writer: PartWriter, channels: Sequence[str], slots: list[dt.datetime]
+) -> tuple[dict[dt.datetime, str], list[dt.datetime]]:
+    """Why any of some neighbouring slots is suspect, and which of them do not read back."""
+    part, suspect, damaged = writer.part, {}, []
+    box, size = part.record.box, part.record.shard_images
+    own = set(slots)
+    if len(slots) > 1:  # a map's images are judged with the one on either side
+        step = min(later - slot for slot, later in pairwise(slots))
+        slots = [slots[0] - step, *slots, slots[-1] + step]
+    for channel in channels:
+        held = [slot for slot in slots if writer.fingerprint(slot, channel)]
+        if not held:
+            continue
+        rows = [writer.rows[slot] for slot in held]
+        shards = groupby(rows, lambda row: row // size)
+        kelvin = np.concatenate([repair.read_back(part, channel, list(run)) for _, run in shards])
+        whole = map(writer.whole, rows, repeat(channel), kelvin)
+        damaged += [slot for slot, reads in zip(held, whole, strict=True) if not reads]
+        step = max((later - slot for slot, later in pairwise(held)), default=dt.timedelta())
+        reasons = screening.review(kelvin, channel, box, step)
+        for slot, reason in zip(held, reasons, strict=True):
+            if reason and slot in own:
+                suspect[slot] = reason if channel == WINDOW_CHANNEL else f"{reason} in {channel}"
+    return suspect, damaged
