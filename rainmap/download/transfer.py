@@ -189,7 +189,7 @@ class Destination:
         with self._lock, checking(path):
             receipt = self._writer.add(path)
             if receipt.unreadable:
-                raise RainmapError(receipt.unreadable[0])
+                raise RainmapError(min(receipt.unreadable))
         return bool(receipt.held.any(axis=None))
 
 
