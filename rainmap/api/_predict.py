@@ -11,7 +11,7 @@ from rainmap.api._maps import open_maps
 from rainmap.core.errors import RainmapError, UsageError, check_choice
 from rainmap.core.files import PathLike, output_path
 from rainmap.core.regions import RegionLike, parse_region
-from rainmap.core.text import option
+from rainmap.core.text import counted, option
 from rainmap.core.windows import Period, TimeLike, Windows, parse_window
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.inference.lazy import lazy_maps, prediction_of
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from rainmap.inference.cluster import Scheduler
 
 logger = logging.getLogger(__name__)
+
+_MOST_CAUSES = 3
 
 
 def predict(
@@ -174,6 +176,8 @@ def _write(
     maps = _written(writer, prediction.windows, outcome)
     if not maps["valid_fraction"].any():
         raise prediction.nothing_mapped(outcome)
+    for cause, count in outcome.causes.most_common(_MOST_CAUSES):
+        logger.warning("%s could not be mapped. %s", counted(count, "window"), cause)
     return maps
 
 

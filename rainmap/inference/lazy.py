@@ -28,7 +28,6 @@ from rainmap.maps.writer import Outcome
 logger = logging.getLogger(__name__)
 
 _MAPPER = "rainmap-mapper-"
-_SELECTIONS = ("getitem-", "shuffle-", "take-")  # dask's names for what picks values unchanged
 
 
 class _Chunks:
@@ -37,6 +36,7 @@ class _Chunks:
     def __init__(self, mapper: Mapper, prediction: Prediction | None = None) -> None:
         self.mapper, self.prediction = mapper, prediction
         self.unreadable = sorted(prediction.imagery.unreadable) if prediction else []
+        self.arrays: dict[str, dask.array.Array] = {}
         self._outcome, self._lock = Outcome(), threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Mapper]]:
@@ -98,34 +98,33 @@ def lazy_maps(prediction: Prediction) -> xr.Dataset:
     variables = {
         name: array(name, np.float32, mapper.grid.shape.yx) for name in mapper.model.outputs
     }
+    chunks.arrays = dict(variables)
     variables |= {name: array(name, kind, ()) for name, (kind, _) in SERIES.items()}
     dataset = maps_dataset(prediction.run, windows, variables)
     return dataset.assign_attrs(windows_reused=0, unreadable=chunks.unreadable)
 
 
 def prediction_of(maps: Maps) -> Prediction | None:
-    """The prediction that these maps are, if all that was done to them was to pick windows."""
-    found = set()
-    for name in maps.outputs:
-        variable = maps.dataset.variables.get(BANDS[name].name)
-        if variable is None or not variable.chunks:
-            return None
-        layers = variable.data.dask.layers
-        shared = next((layer for layer in layers if layer.startswith(_MAPPER)), "")
-        token = shared.removeprefix(_MAPPER)
-        others = set(layers) - {shared, f"predict-{token}", f"{name}-{token}"}
-        if not shared or not all(layer.startswith(_SELECTIONS) for layer in others):
-            return None
-        found.add(layers[shared][shared].value.prediction)
-    prediction = found.pop()
-    if found or prediction is None or prediction.run != maps.run:
+    """The prediction that these maps are, if all that was done to them was to pick a period."""
+    arrays = {
+        name: variable.data
+        for name, band in BANDS.items()
+        if (variable := maps.dataset.variables.get(band.name)) is not None and variable.chunks
+    }
+    layers = arrays["mask"].dask.layers if "mask" in arrays else {}
+    shared = next((name for name in layers if name.startswith(_MAPPER)), None)
+    chunks = layers[shared][shared].value if shared else None
+    if not chunks or not chunks.prediction or chunks.prediction.run != maps.run:
         return None
-    if "time_bounds" not in maps.dataset.coords or not np.array_equal(
-        maps.dataset["time_bounds"][:, 0], maps.windows.starts
-    ):
-        return None  # the times may have been moved
-    picked = prediction.windows[prediction.windows.starts.isin(maps.windows.starts)]
-    return replace(prediction, windows=picked) if len(picked) else None
+    prediction = chunks.prediction
+    every = Windows.touching(prediction.windows.period, prediction.windows.length)
+    first, last = every.starts.get_indexer(maps.windows.starts[[0, -1]])
+    # dask names an array for how it was made, so equal names mean equal values.
+    picked = {name: chunks.arrays[name][first : last + 1].name for name in maps.outputs}
+    if min(first, last) < 0 or picked != {name: array.name for name, array in arrays.items()}:
+        return None
+    windows = prediction.windows[maps.period.holds(prediction.windows.starts)]
+    return replace(prediction, windows=windows) if len(windows) else None
 
 
 def _chunks_of(windows: Windows, prediction: Prediction) -> list[Windows]:

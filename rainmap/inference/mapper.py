@@ -20,6 +20,7 @@ from rainmap.core.windows import Windows
 from rainmap.core.workers import Workers
 from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
+from rainmap.imagery.opening import why_no_pixels
 from rainmap.imagery.prepare import Batch, Gaps, by_grid, prepare, window_inputs
 from rainmap.inference.resampling import Resampler, find_resampler
 from rainmap.maps.bands import BANDS
@@ -233,9 +234,18 @@ class Mapper:
             name: mask if name == "mask" else resampler.resample(values, BANDS[name].nodata)
             for name, values in (rasters.items() if valid_fraction else ())
         }
-        cause = None if valid_fraction else gaps.wrong_kind
+        cause = (
+            None if valid_fraction else gaps.wrong_kind or self._cause(job, start, gaps, resampler)
+        )
         discredits = partial(self._was_made_from_screened_images, job, record)
         return WindowMap(record, resampled, frozenset(gaps.unreadable), cause, discredits)
+
+    def _cause(self, job: Job, start: dt.datetime, gaps: Gaps, resampler: Resampler) -> str | None:
+        if gaps.screened or gaps.unreadable or not gaps.absent:
+            return None
+        needs, interval = self.model.card.needs, job.imagery.interval.to_pytimedelta()
+        slots = window_inputs(start, needs.window, interval)[1:-1]
+        return why_no_pixels(job.imagery, slots, needs.channels, resampler.box)
 
     def _was_made_from_screened_images(
         self, job: Job, new: WindowRecord, old: WindowRecord, rasters: Rasters

@@ -56,8 +56,9 @@ def write_project(path: Path, store: MapStore, windows: Sequence[WindowFiles]) -
     start, end = windows[0].record.start, windows[-1].record.start + run.window
     west, south, east, north = store.grid.boundingbox
     red, green, blue = bytes.fromhex(NODATA_COLOUR[1:])
-    project = f"""<qgis version="{QGIS_VERSION}" projectname={quoteattr(run.title)}>
-<title>{escape(run.title)}</title>
+    title = "".join(letter if letter.isprintable() else " " for letter in run.title)  # for XML
+    project = f"""<qgis version="{QGIS_VERSION}" projectname={quoteattr(title)}>
+<title>{escape(title)}</title>
 <projectCrs>{crs}</projectCrs>
 <layer-tree-group>
 {tree}

@@ -45,7 +45,7 @@ def test_real_hrit_with_its_missing_image(real_data, tmp_path):
     api.ingest(files, "north-ghana", cube)
     ours, theirs = (api.predict(imagery, "north-ghana", **RULE).load() for imagery in (cube, files))
     xr.testing.assert_equal(ours, theirs)
-    assert (ours["interpolated_images"].item(), ours["valid_fraction"].item()) == (1, 1)
+    assert (ours["interpolated_images"].values.item(), ours["valid_fraction"].item()) == (1, 1)
 
 
 def test_switching_to_the_cube_maps_nothing_again(tmp_path):

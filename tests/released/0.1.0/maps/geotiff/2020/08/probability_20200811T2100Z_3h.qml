@@ -1,0 +1,3 @@
+<qgis version="3.22.0" styleCategories="Symbology">
+<pipe><rasterrenderer type="singlebandpseudocolor" band="1" opacity="1" alphaBand="-1" nodataColor="154,154,154,255" classificationMin="0" classificationMax="1"><rastershader><colorrampshader colorRampType="INTERPOLATED" minimumValue="0" maximumValue="1" clip="0"><item value="0" label="0" color="#f7f3e8" alpha="255"/><item value="0.2" label="0.2" color="#bfe0ee" alpha="255"/><item value="0.4" label="0.4" color="#62aee0" alpha="255"/><item value="0.6" label="0.6" color="#1f6fc4" alpha="255"/><item value="0.8" label="0.8" color="#1b2f8a" alpha="255"/><item value="1" label="1" color="#7a1a86" alpha="255"/><rampLegendSettings useContinuousLegend="0"/></colorrampshader></rastershader></rasterrenderer></pipe>
+</qgis>
