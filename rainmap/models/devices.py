@@ -15,7 +15,8 @@ from torch import Tensor
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.text import option
 
-_CPU_BATCH_BYTES = 2**25  # larger batches fall out of the cache and run slower
+# One item at a time on a CPU: that suits its cache, and a rerun then gives the very same digits.
+_CPU_BATCH_BYTES = 0
 _MPS_BATCH_BYTES = 2**29
 _CUDA_STREAMS = 2  # one transfers while the other computes; more would only split the memory
 

@@ -57,7 +57,9 @@ def test_a_worker_copies_the_model_once(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("no room"), RuntimeError("MPS backend out of memory")]
 )
-def test_batches_shrink_until_they_fit(error):
+def test_batches_shrink_until_they_fit(error, monkeypatch):
+    monkeypatch.setattr(batching, "_CPU_BATCH_BYTES", 20)
+
     def compute(batch):
         if len(batch) > 3 or (batch[0] >= 16 and len(batch) > 1):  # memory shrinks on the way
             raise error
