@@ -15,7 +15,12 @@ from rainmap.rain.gauges import values
 from rainmap.rain.gauges.form import UNITS, FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.layout import is_simulated, named_column
 from rainmap.rain.gauges.record import station_key
-from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns
+from rainmap.rain.gauges.stations import (
+    STATION_COLUMNS,
+    coordinate_columns,
+    position_columns,
+    positions_in,
+)
 from rainmap.rain.tables.dates import (
     DATE_ORDERS,
     TIME_WORDS,
@@ -24,7 +29,7 @@ from rainmap.rain.tables.dates import (
     parse_times,
 )
 from rainmap.rain.tables.reader import TableLike, read_table
-from rainmap.rain.tables.table import Table, parse_degrees, parse_numbers
+from rainmap.rain.tables.table import Table, parse_numbers
 
 RAIN_COLUMNS = ("PRECTOTCORR", "PRECTOT")
 
@@ -141,7 +146,7 @@ def read_daily(source: TableLike, form: FormLike = None) -> list[DailySeries]:
     dates, time_columns = _dates(table, form)
     site_column = named_column(table, form.station_column) or table.find(*STATION_COLUMNS)
     weather = weather_columns(table)
-    taken = {site_column, *time_columns, *weather.values(), *coordinate_columns(table)}
+    taken = {site_column, *time_columns, *weather.values(), *position_columns(table)}
     rain_column = _rain_column(table, set(filter(None, taken)), form)
     rows = pd.DataFrame(
         {
@@ -259,9 +264,7 @@ def _positions(table: Table) -> pd.DataFrame:
     lon, lat = coordinate_columns(table)
     if not (lat and lon):
         return pd.DataFrame()
-    return pd.DataFrame(
-        {lat: parse_degrees(table, lat, "ns"), lon: parse_degrees(table, lon, "ew")}
-    )
+    return pd.DataFrame(dict(zip((lat, lon), positions_in(table)[::-1], strict=True)))
 
 
 def _location(table: Table) -> tuple[float | None, float | None]:

@@ -69,6 +69,11 @@ def test_every_row_is_kept_with_its_columns_as_text(maps, tmp_path, rainmap):
     assert "policy" not in api.extract(maps, at, keep_columns=False)
 
 
+def test_no_place_is_taken_for_units_or_a_total(maps, tmp_path):
+    at = table(tmp_path, "name,lat,lon", "Akora,,", "Belim,9.4,-0.3", "Sum,9.6,0.2", "Total,,")
+    np.testing.assert_equal(rain(api.extract(maps, at)), {"Akora": NAN, "Belim": 2, "Sum": 6})
+
+
 def test_season_tells_apart_places_that_share_a_name(maps, tmp_path):
     at = table(tmp_path, "name,lat,lon,time,temp", "A,9.4,-0.3,noon,hot", "A,9.6,0.2,dawn,1")
     api.extract(maps, at, tmp_path / "t.csv", by="day")

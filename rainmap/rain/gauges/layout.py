@@ -14,7 +14,7 @@ from rainmap.core.text import counted, listed
 from rainmap.rain.gauges import values
 from rainmap.rain.gauges.form import UNITS, GaugeForm, form_option
 from rainmap.rain.gauges.record import DAY_S, HOUR_S, REJECTED, Readings, station_key
-from rainmap.rain.gauges.stations import STATION_COLUMNS, coordinate_columns, places_in
+from rainmap.rain.gauges.stations import STATION_COLUMNS, places_in, position_columns
 from rainmap.rain.tables.dates import (
     AmbiguousDatesError,
     TimeColumns,
@@ -121,7 +121,7 @@ def read_sheet(table: Table, form: GaugeForm, *, tahmo: bool = False) -> Sheet |
         return None
     station_column = named_column(table, form.station_column) or _station_column(table, found.times)
     days_column = table.find(*_DAYS_COLUMNS)
-    taken = {station_column, days_column, *found.columns, *coordinate_columns(table)}
+    taken = {station_column, days_column, *found.columns, *position_columns(table)}
     taken.update(map(table.find, (*_OTHER_COLUMNS, *ZONE_COLUMNS, *values.UNITS_COLUMNS)))
     columns = values.rain_columns(table, set(filter(None, taken)), form, long=bool(station_column))
     names, stations = _stations(table, station_column, columns, form)

@@ -175,7 +175,7 @@ def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
             skipinitialspace=True,
         )
     body.index += line_ends[header] + 1
-    yield _assemble(str(path), path.stem, rows, header, body, decimal_comma=separator == ";")
+    yield _assemble(str(path), path.stem, rows, header, body, header_words, separator == ";")
 
 
 def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
@@ -218,7 +218,7 @@ def _read_workbook(path: Path, header_words: Collection[str]) -> list[Table]:
             source, name = str(path), path.stem
             if len(sheets) > 1:
                 source, name = f"{path}, sheet {title}", title
-            tables.append(_assemble(source, name, rows, header, body))
+            tables.append(_assemble(source, name, rows, header, body, header_words))
     return [table for table in tables if not _is_prose(table)] or tables
 
 
@@ -229,10 +229,22 @@ def _is_prose(table: Table) -> bool:
 
 
 def _assemble(
-    source: str, name: str, rows: Rows, header: int, body: pd.DataFrame, decimal_comma: bool = False
+    source: str,
+    name: str,
+    rows: Rows,
+    header: int,
+    body: pd.DataFrame,
+    header_words: Collection[str],
+    decimal_comma: bool = False,
 ) -> Table:
     headings = [*rows[header], *[""] * (body.shape[1] - len(rows[header]))]
     units = rows_of_units(rows[header + 1 : _HEADER_WITHIN_LINES])
+    # In a list of places, a row is a place even if it has no position yet, or is called Sum.
+    latitudes = []
+    if "latitude" in header_words and "time" not in header_words:
+        latitudes = [n for n, text in enumerate(headings) if {"lat", "latitude"} & set(words(text))]
+    if latitudes and not any(any(row[n : n + 1]) for row in units for n in latitudes):
+        units = []
     columns = _column_names(headings)
     body = body.iloc[len(units) :].set_axis(columns, axis=1)
     table = Table(source, pd.DataFrame({c: tidy_column(body[c]) for c in columns}, body.index))
@@ -252,7 +264,9 @@ def _assemble(
                 break
             wanted[row] = False
     totals = table.test(used[0], lambda text: text[:1] in "TtGgSs" and key(text) in _TOTALS)
-    for row in np.flatnonzero(totals):  # with a date, it is a place of that name
+    for row in np.flatnonzero(
+        totals & ~filled[:, latitudes].any(axis=1)
+    ):  # with a date, it is a place of that name
         wanted[row] &= any(_WHOLE_DATE.fullmatch(str(cell)) for cell in table.cells.iloc[row])
     notes = {
         column: " ".join(row[number] for row in units if number < len(row)).strip()
