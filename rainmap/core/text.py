@@ -23,8 +23,8 @@ def option(name: str, value: object = None) -> str:
     A name such as `gauge_form.units` is a key of that argument, and the flag `--gauge-units`.
     """
     if _on_command_line:
-        flag = "--" + name.replace("_form.", "-").replace("_", "-")
-        return flag if value is None or value is True else f"{flag} {value}"
+        flag = "--" + name.replace("_form.", "-no-" if value is False else "-").replace("_", "-")
+        return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
     typed = "..." if value is None else f'"{value}"' if isinstance(value, str) else value
     argument, _, key = name.partition(".")
     if key:

@@ -16,7 +16,7 @@ from rainmap.core.windows import DAY, HOUR, MINUTE
 from rainmap.demo.storms import Weather
 from rainmap.imagery.seviri.level15 import full_disk
 from rainmap.maps.bands import Band
-from rainmap.maps.rasters import netcdf_writer
+from rainmap.maps.netcdf import netcdf_writer
 from rainmap.rain.gauges.stations import read_places
 from rainmap.rain.tables.table import write_csv
 

@@ -30,7 +30,7 @@ from rainmap.core.windows import (
 from rainmap.core.workers import bounded_map, core_count
 from rainmap.maps.bands import BANDS, Band
 from rainmap.maps.dataset import Maps, maps_dataset
-from rainmap.maps.rasters import band_attributes
+from rainmap.maps.netcdf import band_attributes
 from rainmap.maps.records import RunRecord
 from rainmap.maps.store import Block
 

@@ -27,7 +27,7 @@ from rainmap.core.rain import RAIN_THRESHOLD_MM, is_rain
 from rainmap.core.text import format_bounds, format_time
 from rainmap.core.windows import DAY, Period, Windows, format_duration, parse_window
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
-from rainmap.maps.rasters import band_attributes
+from rainmap.maps.netcdf import band_attributes
 from rainmap.maps.records import (
     NO_IMAGERY,
     GridRecord,

@@ -18,7 +18,8 @@ from rainmap.core.rain import NODATA
 from rainmap.core.text import format_time
 from rainmap.core.windows import DAY, Period, Windows
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION, style_file
-from rainmap.maps.rasters import Deflated, deflated, encode_cog, netcdf_writer
+from rainmap.maps.cog import encode_cog
+from rainmap.maps.netcdf import Deflated, deflated, netcdf_writer
 from rainmap.maps.records import RECORDS_TAG, DayRecord, WindowRecord
 from rainmap.maps.store import MapStore, Rasters, geotiff_links, netcdf_link
 

@@ -8,7 +8,8 @@ from typing import Any
 from rainmap.core.folders import ResultsFolder
 from rainmap.core.text import format_time
 from rainmap.maps.bands import Band
-from rainmap.maps.rasters import netcdf_writer, write_cog
+from rainmap.maps.cog import write_cog
+from rainmap.maps.netcdf import netcdf_writer
 from rainmap.rain.tables.table import write_csv
 from rainmap.verification.inputs import Inputs, time_of_day
 from rainmap.verification.run import Verification, run

@@ -7,7 +7,7 @@ from rio_cogeo.cogeo import cog_validate
 
 from rainmap.core.grid import lattice_box
 from rainmap.maps.bands import Band, Category
-from rainmap.maps.rasters import write_cog
+from rainmap.maps.cog import write_cog
 
 DEPTH = Band("depth", "Rain <depth>", "mm")
 STATE = Band(

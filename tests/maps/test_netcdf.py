@@ -10,7 +10,7 @@ from odc.geo.geobox import GeoBox
 from rainmap.core.grid import lattice_box
 from rainmap.core.netcdf import check_whole
 from rainmap.maps.bands import Band, Category
-from rainmap.maps.rasters import netcdf_writer
+from rainmap.maps.netcdf import netcdf_writer
 
 DEPTH = Band("depth", "Depth", "mm")
 STATE = Band(

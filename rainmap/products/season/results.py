@@ -21,7 +21,8 @@ from rainmap.core.text import format_time
 from rainmap.core.workers import bounded_map
 from rainmap.maps.aggregate import Days
 from rainmap.maps.bands import Band
-from rainmap.maps.rasters import Put, band_attributes, netcdf_writer, write_cog
+from rainmap.maps.cog import write_cog
+from rainmap.maps.netcdf import Put, band_attributes, netcdf_writer
 from rainmap.products.season import summary
 from rainmap.products.season.analysis import Analysis, SpanValues
 from rainmap.products.season.bands import SCALES, ramp_for

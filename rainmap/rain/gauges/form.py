@@ -35,8 +35,7 @@ def flag(field: str) -> str:
 
 def form_option(field: str, value: object = None) -> str:
     """One of the form's fields, as its user types it."""
-    spelled = option(f"gauge_form.{field}", value)
-    return "--gauge-no-counter" if spelled == "--gauge-counter False" else spelled
+    return option(f"gauge_form.{field}", value)
 
 
 @dataclass(frozen=True, kw_only=True)

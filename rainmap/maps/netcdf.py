@@ -1,9 +1,8 @@
-"""The writers of cloud-optimised GeoTIFF and of CF-1.8 NetCDF."""
+"""The one writer of CF-1.8 NetCDF files."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,58 +10,15 @@ import h5py
 import netCDF4
 import numpy as np
 import pandas as pd
-import rasterio
 from odc.geo.geobox import GeoBox
-from rasterio.io import MemoryFile
 
 from rainmap import __version__
 from rainmap.core.cf import coordinate_attributes, grid_mapping
-from rainmap.core.files import replacing, write_whole
+from rainmap.core.files import replacing
 from rainmap.core.grid import centres
 from rainmap.core.hdf5 import HDF5_LOCK, deflate_chunks
 from rainmap.core.windows import MINUTE
-from rainmap.maps.bands import Band, style_file
-
-
-def write_cog(
-    path: Path, values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, str] | None = None
-) -> None:
-    """Write one north-up band, whole or not at all, with a QGIS style of the same name."""
-    write_whole(path.with_suffix(".qml"), style_file(band.fitted_to(values)), durable=False)
-    write_whole(path, encode_cog(values, grid, band, tags or {}), durable=False)
-
-
-def encode_cog(values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, str]) -> bytes:
-    """In memory, because GDAL only logs a failed write, so a full disk would pass unnoticed."""
-    with rasterio.Env(COG_TMP_COMPRESSION="NONE"), MemoryFile() as memory:
-        with memory.open(
-            driver="COG",
-            width=grid.width,
-            height=grid.height,
-            count=1,
-            dtype=band.dtype,
-            nodata=band.nodata,
-            crs=_rasterio_crs(str(grid.crs)),
-            transform=grid.affine,
-            compress="deflate",
-            level=1,
-            blocksize=256,
-            overview_resampling="nearest",  # the default invents values outside the data's range
-        ) as raster:
-            raster.set_band_description(1, band.description)
-            raster.update_tags(**tags)
-            if band.classes:
-                raster.write_colormap(1, band.palette)
-            else:
-                raster.set_band_unit(1, band.units)
-            raster.write(values.astype(band.dtype, copy=False), 1)
-        return memory.read()
-
-
-@lru_cache
-def _rasterio_crs(crs: str) -> rasterio.CRS:
-    return rasterio.CRS.from_user_input(crs)
-
+from rainmap.maps.bands import Band
 
 _EPOCH = pd.Timestamp("1970-01-01")
 _CHUNK = 512
