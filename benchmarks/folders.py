@@ -35,7 +35,7 @@ def write(folder: Path, fields: list[np.ndarray], start: object, windows: int) -
 
 
 def add_past(folder: Path, days: pd.DatetimeIndex) -> None:
-    """Real records, beside empty rasters: a rerun lists old rasters and never opens them."""
+    """Real records, beside rasters of one byte: a rerun lists old rasters and never opens them."""
     store = MapStore(folder)
     for day in days.to_pydatetime():
         starts = [day + step * WINDOW for step in range(8)]
@@ -43,9 +43,9 @@ def add_past(folder: Path, days: pd.DatetimeIndex) -> None:
         for month_folder in store.paths.month_folders(day):
             month_folder.mkdir(parents=True, exist_ok=True)
         store.paths.day_record(day).write_text(record.model_dump_json(indent=1))
-        store.paths.netcdf(day).touch()
+        store.paths.netcdf(day).write_bytes(b"0")
         for path in (store.paths.geotiff(n, s, WINDOW) for n in store.outputs for s in starts):
-            path.touch()
+            path.write_bytes(b"0")
 
 
 def main() -> None:

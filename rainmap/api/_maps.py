@@ -1,10 +1,8 @@
 import xarray as xr
 
-from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
-from rainmap.core.windows import Period, TimeLike, Windows
-from rainmap.maps.dataset import folder_dataset
-from rainmap.maps.store import MapStore
+from rainmap.core.windows import Period, TimeLike
+from rainmap.maps.dataset import Maps, folder_dataset
 
 
 def open_maps(
@@ -15,12 +13,10 @@ def open_maps(
     Returns:
         `rain_mask` (0 or 1), and `rain_probability` and `rain_amount` (mm) if the model gives
         them, over (time, lat, lon) or (time, y, x). Nodata is NaN. `time` is the UTC start of
-        each window, with no step left out. `valid_fraction`, `interpolated_images` and `problem`
+        each window, with no step left out, and `time_bounds` has its start and end.
+        `valid_fraction`, `problem`, `interpolated_images`, `interpolated_times` and `screened`
         describe each window.
     """
-    store, period = MapStore(folder), Period.parse(start, end)
-    windows = Windows.touching(store.period, store.window)
-    windows = windows[period.holds(windows.starts)]
-    if not len(windows):
-        raise RainmapError(f"{folder} has no map in the period {period}. It covers {store.period}.")
-    return folder_dataset(store, windows)
+    maps = Maps.of(folder)
+    assert maps.store is not None
+    return folder_dataset(maps.store, maps.windows_in(Period.parse(start, end)))

@@ -101,6 +101,8 @@ class DatasetImages:
 
     def only(self, times: Iterable[dt.datetime], area: GeoBox | None) -> "DatasetImages":
         positions = {time: self.positions[time] for time in sorted(times)}
+        if area and locate(area, self.header.description.grid) is None:
+            area = None  # it lies on another grid, so would hold none of these pixels
         return replace(self, positions=positions, area=area or self.area, room=_KEPT_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:

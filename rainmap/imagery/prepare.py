@@ -274,10 +274,6 @@ class Batch:
     pixel_km: float
     gaps: list[Gaps]
 
-    def __sizeof__(self) -> int:
-        """For dask, which would otherwise move a whole strip between workers as if it were free."""
-        return self.kelvin.nbytes + self.valid.nbytes
-
     def tile(self, rows: slice, columns: slice) -> "Batch":
         """Part of the box, with its own margin. No pixels are copied."""
         down, across = (

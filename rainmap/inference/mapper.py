@@ -88,7 +88,7 @@ class Mapper:
                 yield Staged(old, "reused")
         # A map from before screening stands if its images pass, which takes no run of the model.
         for start, gaps in self._gaps(job, unscreened):
-            if gaps and not (gaps.screened or gaps.wrong_kind):
+            if gaps and not (gaps.screened or _no_longer_filled(unscreened[start], gaps)):
                 passed = unscreened[start].model_copy(update={"screening": screening.VERSION})
                 yield Staged(passed, "reused")
             else:
@@ -237,7 +237,7 @@ class Mapper:
         cause = (
             None if valid_fraction else gaps.wrong_kind or self._cause(job, start, gaps, resampler)
         )
-        discredits = partial(self._was_made_from_screened_images, job, record)
+        discredits = partial(self._was_made_from_screened_images, job, gaps)
         return WindowMap(record, resampled, frozenset(gaps.unreadable), cause, discredits)
 
     def _cause(self, job: Job, start: dt.datetime, gaps: Gaps, resampler: Resampler) -> str | None:
@@ -248,15 +248,16 @@ class Mapper:
         return why_no_pixels(job.imagery, slots, needs.channels, resampler.box)
 
     def _was_made_from_screened_images(
-        self, job: Job, new: WindowRecord, old: WindowRecord, rasters: Rasters
+        self, job: Job, gaps: Gaps, old: WindowRecord, rasters: Rasters
     ) -> bool:
         """Files may have been copied or spoilt since, so make the map again from them, and see."""
-        suspects = new.screened_images.keys() - old.screened_images.keys()
+        suspects = gaps.screened.keys() - old.screened_images.keys()
+        if has_inputs(old, job.fingerprints[old.start], job.imagery):
+            is_unscreened = old.screening < screening.VERSION
+            return bool(suspects) or (is_unscreened and _no_longer_filled(old, gaps))
         if not suspects:
             return False
-        if has_inputs(old, job.fingerprints[new.start], job.imagery):
-            return True
-        alone = Job(job.imagery, _among(job.windows, [new.start]), job.threads)
+        alone = Job(job.imagery, _among(job.windows, [old.start]), job.threads)
         (again,) = self.maps(alone, trust=suspects)
         if not again.rasters:
             return False
@@ -274,6 +275,12 @@ def has_inputs(record: WindowRecord, fingerprint: str, imagery: Archive) -> bool
 def images_per_window(model: Model, imagery: Archive) -> int:
     needs = model.card.needs
     return needs.window // (needs.interval or imagery.interval) * len(needs.channels)
+
+
+def _no_longer_filled(old: WindowRecord, gaps: Gaps) -> bool:
+    """From the same files, that means that an image was filled from a corrupt one next door."""
+    lost = set(old.interpolated_images).difference(gaps.interpolated)
+    return bool(lost) and not gaps.unreadable and len(gaps.absent) < gaps.images
 
 
 def _with_crop(fingerprint: str, imagery: Archive) -> str:

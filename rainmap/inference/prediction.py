@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
+from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.regions import Region
@@ -54,7 +55,7 @@ class Prediction:
     windows: Windows  # those of the period that have any image
     mapper: Mapper
     run: RunRecord
-    window_bytes: int  # of imagery
+    area: GeoBox  # of the imagery: under the region and the model's margin
 
     @classmethod
     def plan(
@@ -94,10 +95,13 @@ class Prediction:
             provenance=model.card.provenance,
         )
         tile = tile or (_SLIDING_TILE if model.network.slides else _DENSE_TILE)
-        margin = model.margin(sensor.pixel_km).total
-        pixels = (box.height + margin) * (box.width + margin)
-        window_bytes = 4 * images_per_window(model, imagery) * pixels
-        return cls(imagery, windows, Mapper(model, device, region, grid, tile), run, window_bytes)
+        area = box.pad(max(model.margin(sensor.pixel_km)))
+        return cls(imagery, windows, Mapper(model, device, region, grid, tile), run, area)
+
+    @property
+    def window_bytes(self) -> int:
+        images = images_per_window(self.mapper.model, self.imagery)
+        return 4 * images * self.area.height * self.area.width
 
     @cached_property
     def windows_per_job(self) -> int:
@@ -111,7 +115,7 @@ class Prediction:
         length, interval = windows.length.to_pytimedelta(), self.imagery.interval.to_pytimedelta()
         starts = windows.starts.to_pydatetime()
         slots = [slot for start in starts for slot in window_inputs(start, length, interval)]
-        return Job(self.imagery.only(slots), windows, threads, **known)
+        return Job(self.imagery.only(slots, self.area), windows, threads, **known)
 
     def write(
         self,
@@ -141,8 +145,11 @@ class Prediction:
         screened = {
             t: why for r in outcome.records.values() for t, why in r.screened_images.items()
         }
+        counts = listed(f"{counted(count, 'window')}, {why}" for why, count in reasons.items())
         if outcome.causes:
             why = outcome.causes.most_common(1)[0][0]
+            if problems.WRONG_KIND not in reasons:
+                why = f"In {counts}. {why}"
         elif problems.NO_MARGIN in reasons:
             why = (
                 f"{problems.NO_MARGIN.capitalize()}. Give imagery of a wider area, or use "
@@ -158,7 +165,6 @@ class Prediction:
         elif set(reasons) <= {problems.OUTSIDE}:
             return outside_imagery(self.mapper.region, self.imagery.description)
         else:
-            counts = listed(f"{counted(n, 'window')}, {reason}" for reason, n in reasons.items())
             why = (
                 f"In {counts}. A {format_duration(self.windows.length)} window needs all of its "
                 "images, but for one or two single gaps. `info` lists what the imagery has."

@@ -75,11 +75,15 @@ def find_resampler(sensor_grid: GeoBox, map_grid: GeoBox, region: Region) -> Res
 def choose_grid(
     region: Region, kind: GridKind, imagery: SensorInfo, earlier: RunRecord | None
 ) -> tuple[GeoBox, GeoBox]:
-    """Give the maps' grid, and roughly the box of the sensor's grid that lies under it."""
+    """Give the maps' grid, and a box of the sensor's grid that holds every pixel under it."""
     lattice = lattice_box(region.bounds)
+    # A first look at a few of the pixels spares the client of a cluster from projecting them all.
     coarse = lattice.zoom_to((min(lattice.height, _SAMPLES), min(lattice.width, _SAMPLES)))
-    found = find_resampler(imagery.grid, coarse, region) if kind == "latlon" else None
-    found = found or find_resampler(imagery.grid, lattice, region)
+    if kind == "latlon" and find_resampler(imagery.grid, coarse, region):
+        found = find_resampler(imagery.grid, coarse, Region(region.name, region.bounds))
+        assert found is not None
+        return lattice, found.box.pad(*(size // _SAMPLES + 2 for size in found.box.shape.wh))
+    found = find_resampler(imagery.grid, lattice, region)
     if found is None:
         parts = (cut(lattice, *part) for part in tiles(lattice.shape.yx, _BLOCK))
         if any(region.holds(*positions(part)).any() for part in parts):
@@ -90,7 +94,7 @@ def choose_grid(
         )
     if kind == "latlon":
         return lattice, found.box
-    return _earlier_native_grid(earlier, region, imagery) or found.box, found.box
+    return _earlier_native_grid(earlier, region, imagery) or found.box, found.box.pad(1)
 
 
 def outside_imagery(region: Region, imagery: SensorInfo) -> RainmapError:

@@ -186,7 +186,10 @@ class Maps:
 
     def windows_in(self, period: Period) -> Windows:
         """Those that start in the period, from the first map to the last, with none left out."""
-        windows = Windows.touching(self.period.overlap(period), self.window)
+        every = pd.date_range(
+            self.period.start, self.windows.starts[-1], freq=self.window, unit="ns"
+        )
+        windows = Windows(every, self.window)
         windows = windows[period.holds(windows.starts)]
         if not len(windows):
             raise RainmapError(

@@ -106,10 +106,8 @@ def _netcdf_call(path: Path) -> Iterator[None]:
     with HDF5_LOCK:
         try:
             yield
-        except RuntimeError as error:  # how netCDF4 reports a failed write
-            raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
-        except PermissionError as error:  # and any failure to begin a file
-            raise OSError(f"Could not write {path}. Is the disk full?") from error
+        except (OSError, RuntimeError) as error:  # netCDF4 even calls it a lack of permission
+            raise OSError(f"Could not write {path.name}. Is the disk full?") from error
 
 
 def _define(

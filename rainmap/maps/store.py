@@ -21,10 +21,9 @@ from rasterio.windows import Window
 
 from rainmap.core.errors import RainmapError, UnreadableFileError
 from rainmap.core.files import PathLike
-from rainmap.core.grid import enclosing, find_pixels
 from rainmap.core.hdf5 import HDF5_LOCK, fetch_block
-from rainmap.core.rain import NODATA, Places
-from rainmap.core.windows import DAY, Period, Windows, add_up, format_duration, split_windows
+from rainmap.core.rain import NODATA
+from rainmap.core.windows import DAY, Period, Windows, format_duration
 from rainmap.maps.bands import BANDS
 from rainmap.maps.records import FORMAT_VERSION, DayRecord, Format, RunRecord, WindowRecord
 
@@ -212,16 +211,12 @@ Rasters = dict[str, np.ndarray]  # by output, each with its band's nodata
 
 
 class MapStore:
-    """The maps in a folder, in whichever format it holds. It is also a `RainSource`."""
+    """The maps in a folder, in whichever format it holds."""
 
     def __init__(self, folder: PathLike, run: RunRecord | None = None) -> None:
         self.paths = FolderPaths(Path(folder).expanduser())
         self.run = run or _read_run(self.paths.run)
         self.window = pd.Timedelta(self.run.window)
-
-    @property
-    def name(self) -> str:
-        return self.run.model.name
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -264,17 +259,6 @@ class MapStore:
             links += [geotiffs[name] for name in self.outputs]
         return links
 
-    def windows(self, period: Period) -> Windows:
-        """Those that start in the period, from the folder's first map to its last."""
-        covered = self.period
-        windows = Windows.touching(covered.overlap(period), self.window)
-        windows = windows[period.holds(windows.starts)]
-        if not len(windows):
-            raise RainmapError(
-                f"{self.paths.root} has no map in the period {period}. It covers {covered}."
-            )
-        return windows
-
     def days(self) -> pd.DatetimeIndex:
         """The days that have at least one map."""
         return pd.DatetimeIndex(
@@ -316,27 +300,6 @@ class MapStore:
                 self._read_geotiffs(mapped, block, maps)
         return maps
 
-    def read_around_damage(
-        self,
-        windows: Windows,
-        outputs: Sequence[str],
-        problems: set[str],
-        block: Block | None = None,
-    ) -> dict[str, np.ndarray]:
-        """As `read`, but a window in a damaged file is nodata, and the file goes in `problems`."""
-        try:
-            return self.read(windows, outputs, block)
-        except UnreadableFileError as problem:
-            problems.add(str(problem))
-        if len(windows) == 1:
-            shape = [part.stop - part.start for part in block] if block else self.grid.shape.yx
-            return {name: BANDS[name].empty((1, *shape)) for name in outputs}
-        parts = [
-            self.read_around_damage(windows[index : index + 1], outputs, problems, block)
-            for index in range(len(windows))
-        ]
-        return {name: np.concatenate([part[name] for part in parts]) for name in outputs}
-
     def salvage(self, start: dt.datetime, only: Format | None = None) -> Rasters | None:
         """A mapped window's outputs as (y, x), from whichever format still has them."""
         starts, day = {0: pd.Timestamp(start)}, pd.Timestamp(start.date())
@@ -352,27 +315,6 @@ class MapStore:
                 if (maps["mask"] != NODATA).any():
                     return {name: values[0] for name, values in maps.items()}
         return None
-
-    def at(self, output: str, windows: Windows, places: Places) -> np.ndarray:
-        """One output as floats, (window, place), NaN for nodata and for places off the grid."""
-        values = np.full((len(windows), len(places)), np.nan, np.float32)
-        rows, columns, inside = find_pixels(self.grid, places.lon, places.lat)
-        if not inside.any():
-            return values
-        block = enclosing(rows[inside], columns[inside])
-        rows, columns = rows[inside] - block[0].start, columns[inside] - block[1].start
-        for first in range(0, len(windows), step := DAY // self.window):
-            some = slice(first, first + step)
-            found = self.read(windows[some], [output], block)[output][:, rows, columns]
-            values[some, inside] = np.where(found == BANDS[output].nodata, np.nan, found)
-        return values
-
-    def depth_at(self, windows: Windows, places: Places) -> np.ndarray:
-        if "amount" not in self.outputs:
-            raise RainmapError(f"{self.paths.root} has no amounts: {self.name} gives none.")
-        if windows.length % self.window:
-            return np.full((len(windows), len(places)), np.nan, np.float32)
-        return add_up(self.at("amount", split_windows(windows, self.window), places), windows)
 
     def _read_netcdf(
         self,

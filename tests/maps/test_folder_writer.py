@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rainmap import api
 from rainmap.core.errors import RainmapError
-from rainmap.core.windows import Period
 from rainmap.maps.store import MapStore
 from tests.support.folder_runs import contents, run, run_record, window
 
@@ -14,8 +14,7 @@ FIRST, SECOND = "2020-01-31 18:00", "2020-01-31 21:00"
 
 
 def amounts(folder):
-    store = MapStore(folder)
-    return store.read(store.windows(Period()))["amount"][:, 0, 0]
+    return api.open_maps(folder)["rain_amount"].values[:, 0, 0]
 
 
 def edit_run(folder, **changes):

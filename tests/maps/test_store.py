@@ -5,17 +5,14 @@ import xarray as xr
 
 from rainmap import api
 from rainmap.core.errors import RainmapError, UnreadableFileError
-from rainmap.core.rain import Places
-from rainmap.core.windows import DAY, Period, Windows
+from rainmap.core.windows import Period, Windows
+from rainmap.maps.dataset import Maps
 from rainmap.maps.store import MapStore
 from tests.support.map_folders import write_maps
 
 START = "2020-02-28 21:00"
 AMOUNTS = np.random.default_rng(0).gamma(0.5, 2, (10, 3, 4)).astype(np.float32)
 AMOUNTS[9, 0, 0] = AMOUNTS[3, 2] = np.nan
-PLACES = Places(
-    np.array(["a", "b", "away"]), np.array([-0.94, -0.99, 5]), np.array([9.96, 9.93, 5])
-)
 
 
 @pytest.fixture(scope="module", params=["netcdf", "geotiff"])
@@ -38,14 +35,10 @@ def test_either_format_gives_the_maps_and_nodata_around_them(store):
 def test_period_days_and_windows(store):
     assert store.period == Period(pd.Timestamp(START), pd.Timestamp("2020-03-01 03:00"))
     assert list(store.days().day) == [28, 29, 1]
-    some = store.windows(Period.parse("2020-02-29T01:00", "2020-02-29T06:01"))
+    some = Maps.of(store.paths.root).windows_in(
+        Period.parse("2020-02-29T01:00", "2020-02-29T06:01")
+    )
     assert list(some.starts.hour) == [3, 6]
-
-
-def test_a_daily_depth_needs_every_window(store):
-    depth = store.depth_at(Windows(pd.date_range("2020-02-28", periods=2), DAY), PLACES)
-    expected = [[np.nan] * 3, [AMOUNTS[1:9, 1, 2].sum(), np.nan, np.nan]]
-    np.testing.assert_allclose(depth, expected, rtol=1e-6)
 
 
 def test_the_dataset_matches_the_netcdf_files(tmp_path):
@@ -60,15 +53,15 @@ def test_a_damaged_map_is_named_rather_than_read_as_dry(tmp_path):
     store = MapStore(write_maps(tmp_path, AMOUNTS, START))
     (tmp_path / "netcdf/rainmap_20200229.nc").write_bytes(b"")
     with pytest.raises(UnreadableFileError, match=r"rainmap_20200229\.nc"):
-        store.read(store.windows(Period()))
+        store.read(Maps.of(tmp_path).windows)
 
 
 def test_reading_around_damage_loses_only_the_damaged_window(tmp_path):
-    store, problems = MapStore(write_maps(tmp_path, AMOUNTS, START, formats=("geotiff",))), set()
+    held, problems = Maps.of(write_maps(tmp_path, AMOUNTS, START, formats=("geotiff",))), set()
     (tmp_path / "geotiff/2020/02/amount_20200229T0000Z_3h.tif").write_bytes(b"")
     expected = AMOUNTS.copy()
     expected[1] = np.nan
-    maps = store.read_around_damage(store.windows(Period()), ["amount"], problems)
+    maps = held.read(held.windows, ["amount"], problems)
     np.testing.assert_array_equal(maps["amount"], expected)
     assert ["amount_20200229T0000Z" in problem for problem in problems] == [True]
 

@@ -84,7 +84,7 @@ def test_a_rerun_keeps_the_sound_maps_and_withdraws_the_corrupt_one(
     result = predict(rainmap, copy)
 
     assert "(2 already done)" in result.stdout
-    assert "2020-08-12T00:15Z" in result.stdout
+    assert "2020-08-12T00:30Z" in result.stdout
     assert_same_maps(api.open_maps(copy / "maps"), written.isel(time=[0, 1]))
     rasters = {
         name: stamp
