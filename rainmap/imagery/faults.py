@@ -96,9 +96,9 @@ def _constant(images: Images) -> Iterator[Finding]:
         return
     kelvin = images.kelvin
     low, high = ends(kelvin)
-    for image in np.flatnonzero(low == high):
+    for image in np.flatnonzero(low == high).tolist():
         # A small patch of calm sea is flat in whole kelvin, and nearly so at other times.
-        calm = (low < high) & (low >= low[image] - 2) & (high <= low[image] + 2)
+        calm = (np.abs(high - high[image]) <= 2) & ((low < high) | (high != high[image]))
         seen = ~np.isnan(kelvin[image])
         if seen.sum() > 64**2 or not (calm.any() or seen.sum() < 16):
             yield Finding(image, CONSTANT, seen.copy)
@@ -112,7 +112,7 @@ def _stuck(images: Images) -> Iterator[Finding]:
         return ndimage.maximum_filter(_joined_to(seeds, inner), 5) & same
 
     kelvin, cells = images.kelvin, _stuck_cells(images.sample)
-    for image in np.flatnonzero(cells.any(axis=(1, 2))) + 1:
+    for image in (np.flatnonzero(cells.any(axis=(1, 2))) + 1).tolist():
         yield Finding(image, STUCK, partial(outline, image))
 
 
@@ -150,9 +150,10 @@ def _fills(images: Images) -> Iterator[Finding]:
     found = (
         _lone_values(kelvin, time[inside], row[inside], column[inside]) if inside.any() else set()
     )
-    for image in np.flatnonzero(images.hottest >= _HOT_K):
+    for image in np.flatnonzero(images.hottest >= _HOT_K).tolist():
         if _starts_abruptly(kelvin[image], images.hottest[image]):
             found.add((image, float(images.hottest[image])))
+    found.update((image, _BYTE_FILL) for image in _with_byte_fill(images))
     for image, value in sorted(found):
         yield Finding(image, FILL, partial(_islands, kelvin[image], value))
 
@@ -175,6 +176,24 @@ def _lone_values(
         for (image, value), count in counts.items()
         if count >= max(2 if value == _BYTE_FILL else 3, totals[image] / 3)
     }
+
+
+def _with_byte_fill(images: Images) -> list[int]:
+    """Images with a patch of 255, however small, and no value near to that beside it."""
+    time, row, column = (axis[:, None] for axis in _where(images.sample == _BYTE_FILL))
+    if not time.size:
+        return []
+    reach, (height, width) = np.arange(-8, 9), images.kelvin.shape[1:]
+    row, column = row * _AREA_STEP, column * _AREA_STEP
+    across = np.flatnonzero(_flat_and_apart(images.kelvin[time, row, (column + reach) % width]))
+    down = images.kelvin[time[across], (row[across] + reach) % height, column[across]]
+    return time[across[_flat_and_apart(down)], 0].tolist()
+
+
+def _flat_and_apart(runs: np.ndarray) -> np.ndarray:
+    distance = np.abs(runs - _BYTE_FILL)
+    flat, far = (distance == 0).sum(axis=1), (distance > 8).sum(axis=1)
+    return (flat >= 4) & (far >= 4) & (flat + far == runs.shape[1])
 
 
 def _starts_abruptly(image: np.ndarray, value: float) -> bool:
@@ -245,7 +264,7 @@ def _judge_edge(
         return slice(first, min(first + length, width))
 
     def mostly(condition: np.ndarray) -> bool:
-        return np.count_nonzero(condition) >= 0.75 * condition.size
+        return int(np.count_nonzero(condition)) >= 0.75 * condition.size
 
     picture, (height, width) = kelvin[image], kelvin.shape[1:]
     tiny, short, long = run(_RUN // 4 + 1), run(_RUN // 2 + 1), run(_RUN)
@@ -441,7 +460,9 @@ def _area_means(values: np.ndarray, size: tuple[int, int], least: int) -> np.nda
     sums = _around(sums)
     if least:
         return sums / np.maximum(counts, least)
-    return sums / np.where(counts > 0.4 * counts.max(), counts, np.float32(np.nan))
+    # One cloud can cover a few pixels, and uncover them again.
+    enough = counts > max(0.4 * counts.max(), 8)
+    return sums / np.where(enough, np.maximum(counts, 20), np.float32(np.nan))
 
 
 @lru_cache(maxsize=64)
@@ -453,7 +474,7 @@ def _areas(cells: np.ndarray, reason: int, kelvin: np.ndarray) -> Iterator[Findi
     def outline(image: int) -> np.ndarray:
         return _pixels(ndimage.maximum_filter(cells[image], 5), kelvin)
 
-    for image in np.flatnonzero(cells.any(axis=(1, 2))):
+    for image in np.flatnonzero(cells.any(axis=(1, 2))).tolist():
         yield Finding(image, reason, partial(outline, image))
 
 

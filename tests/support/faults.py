@@ -78,6 +78,7 @@ FAULTS = {
     "6 rows of garbage": garbage(rows=6),
     "stripes": stripes,
     "block of 335, 4 pixels": fill(335, 4, 4),
+    "block of 255, 6 pixels": fill(255, 6, 6),
     "block of 255, 20 pixels": fill(255, 20, 20),
     "block of 300, 40 pixels": fill(300, 40, 40),
     "block of 190, 40 pixels": fill(190, 40, 40),
