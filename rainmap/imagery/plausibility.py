@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 from odc.geo.geobox import GeoBox
+from scipy import ndimage
 
 from rainmap.core.grid import cut, nominal_pixel_km, positions, satellite_longitude
 from rainmap.core.input_spec import WINDOW_CHANNEL
@@ -29,7 +30,8 @@ def on_earth(box: GeoBox) -> np.ndarray | bool:
 
 @lru_cache(maxsize=8)
 def _on_disk(box: GeoBox) -> np.ndarray:
-    return np.isfinite(positions(box)[0])
+    """Real images stop up to 16 pixels short of the limb."""
+    return ndimage.minimum_filter(np.isfinite(positions(box)[0]), 33)
 
 
 def wrong_kind(kelvin: np.ndarray, box: GeoBox) -> str | None:

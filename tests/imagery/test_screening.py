@@ -234,3 +234,11 @@ def test_real_water_vapour_is_sound_but_is_not_the_window(real_data):
         band_8 = (abi.planck_fk2 / np.log(abi.planck_fk1 / abi.Rad + 1)).to_numpy()
     over_texas = imagery(np.array([band_8[400:1000:2, 400:1000:2]] * 6), north=38)
     assert "water vapour" in prepared(over_texas).gaps[0].wrong_kind
+
+
+def test_space_stored_as_zero_is_not_reported(real_data):
+    source = open_imagery(real_data / "seviri-hrit/2020-09-06")
+    kelvin, box = whole(source, source.slots(Period())[:2])
+    assert np.isnan(kelvin[:, :, 0]).all()
+    interval = dt.timedelta(minutes=15)
+    assert screening.review(np.nan_to_num(kelvin), "IR_108", box, interval) == ["", ""]

@@ -85,7 +85,7 @@ class PartWriter:
             within = list(range(shard * size, min((shard + 1) * size, len(self.index.times))))
             for channel in self.part.channels():
                 held = [row for row in within if self.index.fingerprints[row, COLUMNS[channel]]]
-                images = read_back(self.part, channel, held) if held else np.empty(0)
+                images: Iterable[np.ndarray] = read_back(self.part, channel, held) if held else ()
                 kept = [
                     r for r, one in zip(held, images, strict=True) if self.whole(r, channel, one)
                 ]
