@@ -93,6 +93,12 @@ contents = combined(
 stations = click.option(
     "--stations", metavar="FILE", help="Table of station,lat,lon, if the gauge files lack them."
 )
+flags = click.option(
+    "--flags",
+    metavar="FILE",
+    help="A flags.csv of `rainmap check` with your own `keep` column and rows, to overrule the "
+    "checks of the gauges. `none` checks nothing.",
+)
 gauge_files = combined(
     click.option(
         "--gauges",

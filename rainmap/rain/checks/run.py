@@ -1,0 +1,142 @@
+"""Running every check, and saying what came of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.errors import RainmapError
+from rainmap.core.rain import Places
+from rainmap.core.text import counted, listed, option
+from rainmap.core.windows import DAY, DEFAULT_WINDOW, Windows
+from rainmap.rain.checks import alone
+from rainmap.rain.checks.days import Days
+from rainmap.rain.checks.flags import MAPS, NO_CHECKS, FlagsLike, read_flags, settle
+from rainmap.rain.gauges.form import form_option
+from rainmap.rain.gauges.record import Gauges
+
+# Gives mm as (window, place), NaN where it has none, as `RainSource.depth_at` does. It is asked
+# once, for whole days that start at a multiple of 3 hours, over the gauges' whole period.
+Satellite: TypeAlias = Callable[[Windows, Places], np.ndarray]
+
+_FEWEST_MM = 50  # in the wetter of the two, for a ratio to mean anything
+_DISAGREES = 2
+_TENTHS_RATIO, _INCHES_RATIO = 5, 1 / 15
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """What the checks found.
+
+    Attributes:
+        gauges: as they were given.
+        flags: `station, start, end, check, reason, evidence, readings, mm, keep`.
+        left_out: for each of `gauges.readings`, whether a flag leaves it out.
+        notes: sentences that say what was left out, and whether the whole network is in doubt.
+        ratio: the clean gauges' total over the satellite's, or None if too little is shared.
+        units_doubt: the one of `notes` that says that the whole network seems to be in other
+            units, if it does. No gauge is flagged for that, so amounts must not be fitted to them.
+    """
+
+    gauges: Gauges
+    flags: pd.DataFrame
+    left_out: np.ndarray
+    notes: list[str]
+    ratio: float | None = None
+    units_doubt: str | None = None
+
+    @cached_property
+    def clean(self) -> Gauges:
+        """The same stations, without the flagged readings."""
+        gauges, readings = self.gauges, self.gauges.readings
+        if not self.left_out.any():
+            return gauges
+        if self.left_out.all():
+            raise RainmapError(f"No gauge reading passed the checks. {' '.join(self.notes)}")
+        return Gauges(
+            gauges.stations,
+            replace(readings, mm=np.where(self.left_out, np.nan, readings.mm)),
+            simulated=gauges.simulated,
+            unreadable=gauges.unreadable,
+        )
+
+
+def check_gauges(
+    gauges: Gauges, *, satellite: Satellite | None = None, overrules: FlagsLike = None
+) -> Checked:
+    """Flag faulty readings from each record, its neighbours and, if given, the satellite.
+
+    Args:
+        overrules: the user's table of flags, or "none" to check nothing. Without a satellite,
+            its rows that rest on the maps count only if the user has answered `keep`.
+    """
+    if isinstance(overrules, str) and overrules == NO_CHECKS:
+        return Checked(gauges, *settle(gauges, [], []), [])
+    given, unknown = ([], []) if overrules is None else read_flags(overrules, gauges)
+    if satellite is None:
+        given = [flag for flag in given if flag.keep or flag.evidence != MAPS]
+
+    found, unusable = alone.fills(gauges.readings)
+    days = Days(gauges.readings, len(gauges.stations), unusable)
+    seen = _satellite_days(days, gauges, satellite)
+    alone.impossible(days)
+    ratio = _ratio(days.mm, seen)
+
+    flags, left_out = settle(gauges, found + days.flags, given)
+    notes = _left_out_notes(flags, left_out)
+    if unknown:
+        notes.append(f"The table of flags names stations that were not read: {listed(unknown)}.")
+    doubt = None
+    if ratio is not None and not 1 / _DISAGREES < ratio < _DISAGREES:
+        notes.append(_disagreement(ratio))
+        doubt = None if _INCHES_RATIO < ratio < _TENTHS_RATIO else notes[-1]
+    return Checked(gauges, flags, left_out, notes, ratio, doubt)
+
+
+def _satellite_days(days: Days, gauges: Gauges, satellite: Satellite | None) -> np.ndarray | None:
+    if satellite is None or not len(gauges.places):
+        return None
+    placed = ~np.isnan(gauges.stations.lon + gauges.stations.lat)
+    late = days.starts[0] - days.starts[0].round(DEFAULT_WINDOW)
+    mm = np.full_like(days.mm, np.nan)
+    mm[placed] = satellite(Windows(days.starts - late, DAY), gauges.places).T
+    return mm
+
+
+def _ratio(mm: np.ndarray, satellite: np.ndarray | None) -> float | None:
+    if satellite is None:
+        return None
+    both = ~np.isnan(mm + satellite)
+    caught, mapped = float(mm[both].sum()), float(satellite[both].sum())
+    return caught / mapped if max(caught, mapped) >= _FEWEST_MM and min(caught, mapped) else None
+
+
+def _disagreement(ratio: float) -> str:
+    wetter, drier = ("gauges have", "maps") if ratio > 1 else ("maps have", "gauges")
+    note = (
+        f"The whole network disagrees with the satellite: the {wetter} "
+        f"{max(ratio, 1 / ratio):.1f} times the rain of the {drier}. No gauge is flagged for that."
+    )
+    if ratio >= _TENTHS_RATIO:
+        return f"{note} If they are in tenths of a mm, give {form_option('units', '0.1mm')}."
+    if ratio <= _INCHES_RATIO:
+        return f"{note} If they are in inches, give {form_option('units', 'in')}."
+    return note
+
+
+def _left_out_notes(flags: pd.DataFrame, left_out: np.ndarray) -> list[str]:
+    if not left_out.any():
+        return []
+    applied = flags[flags["keep"] != "yes"]
+    kinds = "; ".join(
+        f"{check} at {listed(own['station'].unique(), 3)}"
+        for check, own in applied.groupby("check")
+    )
+    return [
+        f"The checks left out {left_out.sum():,} of {counted(len(left_out), 'gauge reading')}, at "
+        f"{counted(applied['station'].nunique(), 'station')}: {kinds}. `rainmap check` gives the "
+        f"reasons, and {option('flags')} overrules them."
+    ]
