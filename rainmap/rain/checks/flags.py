@@ -128,6 +128,13 @@ def settle(
     return table, left_out
 
 
+def covered(readings: Readings, flags: list[Flag]) -> np.ndarray:
+    marked = np.zeros(len(readings), bool)
+    for _, (first, stop) in _located(readings, flags):
+        marked[first:stop] = True
+    return marked
+
+
 def _located(readings: Readings, flags: list[Flag]) -> list[tuple[Flag, tuple[int, int]]]:
     """Each flag with the first of its readings, and the one after its last."""
     if not flags:

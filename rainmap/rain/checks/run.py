@@ -13,8 +13,9 @@ from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed, option
 from rainmap.core.windows import DAY, DEFAULT_WINDOW, Windows
 from rainmap.rain.checks import alone
-from rainmap.rain.checks.days import Days
-from rainmap.rain.checks.flags import MAPS, NO_CHECKS, FlagsLike, read_flags, settle
+from rainmap.rain.checks.days import Days, row_quantile
+from rainmap.rain.checks.flags import MAPS, NO_CHECKS, Flag, FlagsLike, covered, read_flags, settle
+from rainmap.rain.checks.network import Network, network_lag
 from rainmap.rain.gauges.form import form_option
 from rainmap.rain.gauges.record import Gauges
 
@@ -24,6 +25,7 @@ Satellite: TypeAlias = Callable[[Windows, Places], np.ndarray]
 
 _FEWEST_MM = 50  # in the wetter of the two, for a ratio to mean anything
 _DISAGREES = 2
+_TENTHS_HEAVY_MM = 150
 _TENTHS_RATIO, _INCHES_RATIO = 5, 1 / 15
 
 
@@ -79,21 +81,65 @@ def check_gauges(
     if satellite is None:
         given = [flag for flag in given if flag.keep or flag.evidence != MAPS]
 
-    found, unusable = alone.fills(gauges.readings)
-    days = Days(gauges.readings, len(gauges.stations), unusable)
-    seen = _satellite_days(days, gauges, satellite)
-    alone.impossible(days)
-    ratio = _ratio(days.mm, seen)
-
-    flags, left_out = settle(gauges, found + days.flags, given)
+    found, ratio, doubts = _find(gauges, satellite)
+    flags, left_out = settle(gauges, found, given)
     notes = _left_out_notes(flags, left_out)
     if unknown:
         notes.append(f"The table of flags names stations that were not read: {listed(unknown)}.")
-    doubt = None
+    return Checked(gauges, flags, left_out, [*notes, *doubts.values()], ratio, doubts.get("units"))
+
+
+def _find(
+    gauges: Gauges, satellite: Satellite | None
+) -> tuple[list[Flag], float | None, dict[str, str]]:
+    """The flags, the ratio to the satellite, and doubts about the whole network by their kind."""
+    readings, count = gauges.readings, len(gauges.stations)
+    made_up = alone.is_made_up(readings)
+    found = alone.fills(readings) + ([] if made_up else alone.stuck(readings))
+    days = Days(readings, count, covered(readings, found))
+    mapped = _satellite_days(days, gauges, satellite)
+    if not made_up:
+        alone.whole_record_units(days)
+
+    # If all are in tenths, they are judged as such, so that the wettest are not blamed for it.
+    typical = _typical_heavy_day(days.mm)
+    in_tenths = typical > _TENTHS_HEAVY_MM or (_ratio(days.mm, mapped) or 1) >= _TENTHS_RATIO
+    scale = 10 if in_tenths else 1
+    if bursts := alone.bursts(readings, scale):
+        found += bursts
+        days.hide(bursts)
+    network = Network(days, gauges.stations, mapped)
+    network.positions()
+    if not made_up:
+        alone.repeated_months(days, network.near.mean(days.mm))
+        network.units()
+    network.impossible(scale)
+    if not made_up:
+        network.dry_spells()
+        network.shifts()
+
+    doubts = {}
+    ratio = _ratio(days.mm, mapped)
     if ratio is not None and not 1 / _DISAGREES < ratio < _DISAGREES:
-        notes.append(_disagreement(ratio))
-        doubt = None if _INCHES_RATIO < ratio < _TENTHS_RATIO else notes[-1]
-    return Checked(gauges, flags, left_out, notes, ratio, doubt)
+        kind = "amounts" if _INCHES_RATIO < ratio < _TENTHS_RATIO else "units"
+        doubts[kind] = _disagreement(ratio)
+    elif ratio is None and typical > _TENTHS_HEAVY_MM:
+        doubts["units"] = (
+            f"The whole network looks too wet: most gauges have days of over {typical:.0f} mm. "
+            f"If they are in tenths of a mm, give {form_option('units', '0.1mm')}."
+        )
+    if mapped is not None and (lag := network_lag(days.mm, mapped)):
+        doubts["dates"] = (
+            f"The whole network has its rain a day {'after' if lag > 0 else 'before'} the "
+            f"satellite. Check {form_option('dated')} and {form_option('reading_hour')}."
+        )
+    return found + days.flags, ratio, doubts
+
+
+def _typical_heavy_day(mm: np.ndarray) -> float:
+    """The median, over at least five gauges, of the amount that a fifth of wet days exceed."""
+    heavy = row_quantile(np.where(mm > 0, mm, np.nan), 0.8)
+    return float(np.nanmedian(heavy)) if (heavy > 0).sum() >= 5 else 0
 
 
 def _satellite_days(days: Days, gauges: Gauges, satellite: Satellite | None) -> np.ndarray | None:

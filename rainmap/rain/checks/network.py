@@ -1,0 +1,304 @@
+"""Faults that show beside other gauges, other years or the satellite.
+
+Evidence is the natural logarithm of how much likelier the readings are with the fault than
+without it. Days are not independent, so the amounts needed were set on real records.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from rainmap.core.rain import RAIN_THRESHOLD_MM, Places
+from rainmap.core.text import counted
+from rainmap.rain.checks.days import Days, best_spans, row_quantile, running_mean, runs, sums_over
+from rainmap.rain.checks.expected import Neighbours, chance_of_rain, root, usual_log_mm
+from rainmap.rain.checks.flags import MAPS, NEIGHBOURS, RECORD
+
+_FAR_KM, _VERY_FAR_KM = 250, 1000
+_CLOSE_KM = 50
+_MOST_MM, _MOST_MM_AMONG_CLOSE = 300, 200
+_FEWEST_TO_CORRELATE = 60  # days
+_ANY_MM = 0.005
+_DEAD_DAYS = 45
+_RAINY_SEASON = 0.1  # of days are wet
+_SHAPE = 0.8  # of the Weibull distribution of a wet day's amount
+_SHORT_DAYS = 14
+_CLOGGED_DAYS = 20
+
+# The evidence that is needed.
+_DRY_DAY, _ZERO_MONTH, _SILENT_RECORD, _BESIDE_DRY_SEASON = 8, 6.5, 3, 4
+_SHIFTED = 11
+
+
+class Network:
+    """The checks, in the order in which to run them."""
+
+    def __init__(self, days: Days, stations: Places, satellite: np.ndarray | None) -> None:
+        self._days, self._stations, self._satellite = days, stations, satellite
+        self.near = Neighbours(stations, ~np.isnan(days.mm).all(axis=1))
+
+    def _flag(self, station: int, first: int, stop: int, check: str, reason: str) -> None:
+        evidence = NEIGHBOURS if self.near.km[station, 0] <= self.near.reach_km else RECORD
+        if self._satellite is not None and (self._satellite[station, first:stop] >= 0).any():
+            evidence = MAPS
+        self._days.flag(station, first, stop, check, reason, evidence)
+
+    def positions(self) -> None:
+        """Gauges far from the rest, and those whose rain belongs to a mirror image of the place."""
+        near, lon, lat = self.near, self._stations.lon, self._stations.lat
+        everyone, apart = np.arange(len(lon)), near.km[:, 0]
+        placed = np.isfinite(apart)
+        reasons = dict.fromkeys(np.flatnonzero((lon == 0) & (lat == 0) & (apart > _FAR_KM)), "")
+        if placed.sum() >= 4:
+            spacing = float(np.median(apart[placed]))
+            # Two or three gauges with the same slip keep one another company.
+            remote = near.km[:, min(placed.sum() // 10, 3)]
+            usual = float(np.median(remote[placed]))
+            far = placed & (remote > max(_FAR_KM, 2.4 * usual))
+            spread = np.hypot(*(np.ptp(axis[placed & ~far]) for axis in (lon, lat))) * 111
+            very_far = placed & (remote > max(_VERY_FAR_KM, 4 * usual, 1.5 * spread))
+            reasons |= dict.fromkeys(np.flatnonzero(very_far), "")
+            own = _anomalies(root(self._days.mm))
+            here = _correlation(own, near.mean(own))
+            typical = np.nanmedian(here) if (here > -1).any() else np.nan
+            odd = everyone[far | (here < typical / 2)]
+            for slip, (x, y) in {
+                "latitude and longitude swapped": (lat, lon),
+                "the other sign of longitude": (-lon, lat),
+                "the other sign of latitude": (lon, -lat),
+                "the other sign of both": (-lon, -lat),
+            }.items():
+                index, km = near.of(odd, x[odd], np.where(abs(y[odd]) <= 90, y[odd], np.nan))
+                there = _correlation(own[odd], near.mean(own, near.weigh(index, km)))
+                among = km[:, 0] < np.minimum(3 * spacing + 20, remote[odd] / 2.4)
+                moved = far[odd] & among & ~(there < np.minimum(here[odd], typical / 3))
+                moved |= there > np.maximum(here[odd] + 0.25, 0.7 * typical)
+                for station in odd[moved]:
+                    reasons[station] = f" With {slip}, it fits the network."
+            for station in everyone[(here < 0.1) & (typical > 0.4)]:
+                if station not in reasons and (twin := self._distant_twin(own, station)):
+                    reasons[station] = f" Its rain follows that of {twin}, and not its neighbours'."
+        for station, hint in reasons.items():
+            reason = (
+                f"It is placed at latitude {lat[station]:g}, longitude {lon[station]:g}, "
+                f"{apart[station]:,.0f} km from the nearest gauge.{hint}"
+            )
+            self._days.flag(station, 0, self._days.mm.shape[1], "position", reason, NEIGHBOURS)
+        if reasons:
+            self.near = Neighbours(self._stations, ~np.isnan(self._days.mm).all(axis=1))
+
+    def _distant_twin(self, anomalies: np.ndarray, station: int) -> str | None:
+        own = anomalies[station]
+        likeness = np.nan_to_num(_correlation(own[None], anomalies))
+        likeness[[station, *self.near.index[station]]] = 0
+        enough = 0.3 + 3 / np.sqrt((~np.isnan(own)).sum())
+        return self._stations.names[likeness.argmax()] if likeness.max() > enough else None
+
+    def units(self) -> None:
+        """Stretches of wet days that are ten times too large, or 25.4 times too small."""
+        mm = self._days.mm
+        if (mm > 0).sum() < 20:
+            return
+        usual = usual_log_mm(self._days, self.near, self._satellite)
+        station, day = wet = np.nonzero(mm > 0)
+        amounts = mm[wet]
+        size = np.log(2) * (amounts / np.exp(usual[wet])) ** _SHAPE
+        # Where amounts scatter widely, as stand-ins from a grid do, a large one says less.
+        size /= max(np.quantile(size, 0.85) / -np.log(0.15), 1)
+
+        def evidence_of(factor: float) -> np.ndarray:
+            return -_SHAPE * np.log(factor) + size * (1 - factor**-_SHAPE)
+
+        whole = amounts % 1 == 0
+        short = mm.shape[1] <= _SHORT_DAYS
+        tenths = evidence_of(10).clip(max=4.5 if short else 3.5)
+        if whole.mean() < 0.5:
+            tenths += whole * (2.0 if short else 0.7)
+        # Gauges count in steps of 0.1 mm or a hundredth of an inch, and inches fall between them.
+        inches = evidence_of(1 / 25.4).clip(-8, 1.5) - 1.2
+        off_step = np.ones(len(amounts), bool)
+        for step in (0.1, 0.254):
+            on_step = abs(amounts / step - np.rint(amounts / step)) * step < 0.0055
+            share = np.bincount(station, on_step, len(mm)) / np.bincount(
+                station, None, len(mm)
+            ).clip(1)
+            counts_so = (share > 0.5)[station] | (on_step.mean() > 0.6)
+            inches += np.where(counts_so & (amounts < 6), np.where(on_step, -0.8, 1.5), 0)
+        for name, values, enough in (
+            ("tenths of a mm", tenths, 5 if short else 12),
+            ("inches", inches, 14),
+        ):
+            evidence = np.zeros_like(mm)
+            evidence[wet] = values
+            for station, first, stop in best_spans(evidence, enough):
+                if short or (mm[station, first:stop] > 0).sum() > 0.9 * (mm[station] > 0).sum():
+                    if short and evidence[station].sum() < enough:
+                        continue
+                    first, stop = 0, mm.shape[1]
+                own = mm[station, first:stop]
+                if not (own > 0).any():
+                    continue
+                expected = np.exp(usual[station, first:stop][own > 0])
+                reason = (
+                    f"It may be in {name}: the median of {counted(len(expected), 'wet day')} is "
+                    f"{np.median(own[own > 0]):.3g} mm, where {np.median(expected):.2g} is usual."
+                )
+                self._flag(station, first, stop, "units", reason)
+
+    def impossible(self, scale: float) -> None:
+        """Days far beyond the local heavy ones, with nothing like them nearby."""
+        mm, near = self._days.mm, self.near
+        found = np.argwhere(mm > scale * _MOST_MM_AMONG_CLOSE)
+        if not len(found):
+            return
+        wet = np.where(mm >= RAIN_THRESHOLD_MM, mm, np.nan)
+        enough = (mm >= RAIN_THRESHOLD_MM).sum(axis=1) >= 100
+        heavy = np.where(enough, row_quantile(wet, 0.95), 0)
+        for station, day in found:
+            within = near.km[station] <= near.reach_km
+            around = mm[near.index[station, within], day]
+            close = (near.km[station, within][around >= 0] <= _CLOSE_KM).sum() >= 3
+            most = max(scale * (_MOST_MM_AMONG_CLOSE if close else _MOST_MM), 5 * heavy[station])
+            amount = mm[station, day]
+            if amount > most and (around > amount / 3).sum() < min(2, max(within.sum() // 3, 1)):
+                reason = f"{amount:,.0f} mm in a day, where over {most:.0f} needs others to agree."
+                if (around >= 0).any():
+                    reason += f" The median around it was {np.nanmedian(around):.0f} mm."
+                self._days.flag(station, day, day + 1, "impossible", reason)
+
+    def dry_spells(self) -> None:
+        """Zeros, or next to nothing, for longer than the chances of rain allow."""
+        mm = self._days.mm
+        if not (mm > 0).any():
+            return
+        for least_mm in (_ANY_MM, RAIN_THRESHOLD_MM):
+            dry = ~(mm >= least_mm)
+            spells = runs(dry)
+            if least_mm > _ANY_MM:  # a clogged gauge lets a trickle through
+                spells = spells[sums_over(mm >= 0, spells) >= _CLOGGED_DAYS]
+            if not len(spells):
+                continue
+            # Long faults would teach that the place is dry, so the fit is made again without them.
+            doubted = np.zeros(mm.shape, bool)
+            doubted[dry.all(axis=1)] = mm.shape[1] > _SHORT_DAYS
+            for _ in range(2):
+                chance = chance_of_rain(self._days, self.near, self._satellite, least_mm, doubted)
+                chance[np.isnan(mm)] = np.nan
+                dry_season = running_mean(chance, 21) < _RAINY_SEASON
+                found = spells[self._unlikely(spells, chance, dry_season, least_mm)]
+                if not len(found):
+                    break
+                for station, first, stop in found:
+                    doubted[station, first:stop] = True
+            for station, first, stop in found:
+                span = np.s_[station, first:stop]
+                self._flag_dry(station, first, chance[span], dry_season[span], least_mm)
+
+    def _unlikely(
+        self, spells: np.ndarray, chance: np.ndarray, dry_season: np.ndarray, least_mm: float
+    ) -> np.ndarray:
+        """A long spell needs more evidence, and one with the shape of a fault needs less."""
+        known = ~np.isnan(self._days.mm)
+        each = -np.log1p(-np.nan_to_num(chance).clip(max=0.999)) * ~dry_season
+        evidence = sums_over(each, spells)
+        unlikely = np.zeros(len(spells), bool)
+        doubtful = np.flatnonzero(evidence > _SILENT_RECORD)
+        spells, evidence = spells[doubtful], evidence[doubtful]
+        station, first, stop = spells.T
+        count = sums_over(known, spells)
+        # The rains can come late, or end early.
+        lenience = _BESIDE_DRY_SEASON * (sums_over(dry_season, spells) > 30)
+        needed = _DRY_DAY + 2.2 * np.log(count.clip(1, 30)) + lenience
+        if least_mm > _ANY_MM:
+            unlikely[doubtful] = evidence > 2 * needed
+            return unlikely
+        found = evidence > needed
+        silent = count == known.sum(axis=1)[station]
+        found |= silent & (evidence > _SILENT_RECORD + np.log((count / 3).clip(1)) * 1.5)
+        # The first of a month may begin on either day, as totals are dated by their start or end.
+        seconds = np.flatnonzero(self._days.starts.day == 2)
+        for spell in np.flatnonzero(~found & (count >= 26)):
+            months = seconds[(seconds >= first[spell]) & (seconds + 27 <= stop[spell])]
+            most = max((each[station[spell], day : day + 29].sum() for day in months), default=0)
+            found[spell] = most > _ZERO_MONTH + lenience[spell]
+        unlikely[doubtful] = found
+        return unlikely
+
+    def _flag_dry(
+        self, station: int, first: int, chance: np.ndarray, dry_season: np.ndarray, least_mm: float
+    ) -> None:
+        """Flag only what lies in the rainy season: the dry season's zeros are true."""
+        known = self._days.mm[station] >= 0
+        own = known[first : first + len(chance)]
+        dead = own.sum() >= _DEAD_DAYS or own.sum() == known.sum()
+        reason = (
+            f"No {'rain' if least_mm < RAIN_THRESHOLD_MM else 'day of 1 mm'} in "
+            f"{counted(own.sum(), 'day')}, of which about {np.nansum(chance):.0f} should be wet."
+        )
+        for _, a, b in runs(~ndimage.binary_opening(dry_season, np.ones(31))[None]):
+            if own[a:b].any():
+                self._flag(station, first + a, first + b, "dead" if dead else "false zeros", reason)
+
+    def shifts(self) -> None:
+        """Stretches whose rain fits that of the day before, or after, better than its own day's."""
+        mm = self._days.mm
+        if mm.shape[1] < 20:
+            return
+        own = _anomalies(root(mm))
+        around = self.near.mean(own)
+        around[(self.near.km <= self.near.reach_km).sum(axis=1) < 2] = np.nan
+        if self._satellite is not None:
+            mapped = _anomalies(root(self._satellite))
+            around = np.where(np.isnan(around), mapped, around + np.nan_to_num(mapped) / 2)
+        around = _anomalies(around)
+        lagged = {lag: _moved(around, lag) for lag in (-1, 0, 1)}
+        fit = np.fmax.reduce([_correlation(own, other, 20) for other in lagged.values()])
+        fit = np.where(fit > 0.15, fit.clip(max=0.7), np.nan)[:, None]
+        misfit = {lag: (own - fit * x) ** 2 / (2 - 2 * fit**2) for lag, x in lagged.items()}
+        for lag, word in ((1, "late"), (-1, "early")):
+            evidence = np.nan_to_num(misfit[0] - misfit[lag]).clip(-2.5, 2.5)
+            for station, first, stop in best_spans(evidence, _SHIFTED):
+                span = np.s_[station : station + 1, first:stop]
+                moved, stamped = (_correlation(own[span], lagged[n][span], 10)[0] for n in (lag, 0))
+                if not moved > stamped + 0.12 or np.isnan(mm[span]).all():
+                    continue
+                if (mm[span] > 0).sum() > 0.85 * (mm[station] > 0).sum():
+                    first, stop = 0, mm.shape[1]
+                reason = (
+                    f"Its rain is dated a day {word}: the correlation with the rain around it is "
+                    f"{stamped:.2f} as dated, and {moved:.2f} when moved."
+                )
+                self._flag(station, first, stop, "shifted", reason)
+
+
+def network_lag(mm: np.ndarray, satellite: np.ndarray) -> int:
+    """1 if all gauges together are dated a day after the satellite's rain, -1 if before, or 0."""
+    if (~np.isnan(mm + satellite)).any(axis=0).sum() < 20:
+        return 0
+    own, mapped = _anomalies(root(mm)), _anomalies(root(satellite))
+    fits = {
+        lag: _correlation(own.reshape(1, -1), _moved(mapped, lag).reshape(1, -1))[0]
+        for lag in (-1, 0, 1)
+    }
+    return next((lag for lag in (1, -1) if fits[lag] > max(fits[0] + 0.15, 0.3)), 0)
+
+
+def _anomalies(values: np.ndarray) -> np.ndarray:
+    """Without the season, in units of its spread. A dry season says nothing, so it is NaN."""
+    departures = values - running_mean(values, 31)
+    variance = running_mean(departures**2, 61)
+    return departures / np.sqrt(np.where(variance > 0.05, variance, np.nan))
+
+
+def _moved(values: np.ndarray, lag: int) -> np.ndarray:
+    moved = np.roll(values, lag, axis=1)
+    if lag:
+        moved[:, 0 if lag > 0 else -1] = np.nan
+    return moved
+
+
+def _correlation(a: np.ndarray, b: np.ndarray, fewest: int = _FEWEST_TO_CORRELATE) -> np.ndarray:
+    """Of each row of anomalies."""
+    both = ~np.isnan(a + b)
+    a, b = np.where(both, a, 0), np.where(both, b, 0)
+    ab, aa, bb = (np.einsum("ij,ij->i", x, y) for x, y in ((a, b), (a, a), (b, b)))
+    return ab / np.sqrt(np.where((both.sum(axis=1) >= fewest) & (aa * bb > 0), aa * bb, np.nan))
