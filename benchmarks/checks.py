@@ -31,9 +31,7 @@ def skill(tuning: bool, rounds: int) -> None:
         share = flagged.sum() / (network.mm[scored] >= 0).sum()
         trials = faults.trials(network, scored, rounds, seed=0 if tuning else 1000)
         spill = np.mean([trial.sound_share for trial in trials])
-        print(
-            f"{name}: {share:.2%} of days flagged as it is, {spill:.2%} of sound days after planting"
-        )
+        print(f"{name}: {share:.2%} of days flagged, and {spill:.2%} of sound days after planting")
         for trial in trials:
             planted[trial.kind, name] += 1
             found[trial.kind, name] += trial.found

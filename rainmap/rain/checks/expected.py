@@ -80,7 +80,7 @@ def rained(mm: np.ndarray, least_mm: float = RAIN_THRESHOLD_MM) -> np.ndarray:
 def chance_of_rain(
     days: Days, near: Neighbours, satellite: np.ndarray | None, least_mm: float, doubted: np.ndarray
 ) -> np.ndarray:
-    """Of at least `least_mm` on each day, NaN with nothing to go by. `doubted` days teach nothing."""
+    """Of `least_mm` on each day, or NaN with nothing to go by. `doubted` days teach nothing."""
     mm = np.where(doubted, np.nan, days.mm)
     wet = rained(mm, least_mm)
     share = near.mean(wet)

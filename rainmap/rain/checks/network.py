@@ -22,11 +22,13 @@ _DEAD_DAYS = 45
 _RAINY_SEASON = 0.1  # of days are wet
 _SHAPE = 0.8  # of the Weibull distribution of a wet day's amount
 _SHORT_DAYS = 14
-_CLOGGED_DAYS = 20
+_CLOGGED_DAYS = 30
+_FEWEST_WET_DAYS = 8
+_TENTHS_TIMES, _TENTHS_REACH_MM = 6, 60  # its total over that of the usual medians; its most
 
 # The evidence that is needed.
 _DRY_DAY, _ZERO_MONTH, _SILENT_RECORD, _BESIDE_DRY_SEASON = 8, 6.5, 3, 4
-_SHIFTED = 11
+_SHIFTED, _TENTHS, _TENTHS_IN_SHORT, _INCHES = 12, 12, 5, 14
 
 
 class Network:
@@ -96,51 +98,35 @@ class Network:
     def units(self) -> None:
         """Stretches of wet days that are ten times too large, or 25.4 times too small."""
         mm = self._days.mm
-        if (mm > 0).sum() < 20:
+        wet = np.nonzero(mm > 0)
+        if len(wet[0]) < _FEWEST_WET_DAYS:
             return
-        usual = usual_log_mm(self._days, self.near, self._satellite)
-        station, day = wet = np.nonzero(mm > 0)
-        amounts = mm[wet]
-        size = np.log(2) * (amounts / np.exp(usual[wet])) ** _SHAPE
-        # Where amounts scatter widely, as stand-ins from a grid do, a large one says less.
-        size /= max(np.quantile(size, 0.85) / -np.log(0.15), 1)
-
-        def evidence_of(factor: float) -> np.ndarray:
-            return -_SHAPE * np.log(factor) + size * (1 - factor**-_SHAPE)
-
-        whole = amounts % 1 == 0
+        usual = np.exp(usual_log_mm(self._days, self.near, self._satellite))
         short = mm.shape[1] <= _SHORT_DAYS
-        tenths = evidence_of(10).clip(max=4.5 if short else 3.5)
-        if whole.mean() < 0.5:
-            tenths += whole * (2.0 if short else 0.7)
-        # Gauges count in steps of 0.1 mm or a hundredth of an inch, and inches fall between them.
-        inches = evidence_of(1 / 25.4).clip(-8, 1.5) - 1.2
-        off_step = np.ones(len(amounts), bool)
-        for step in (0.1, 0.254):
-            on_step = abs(amounts / step - np.rint(amounts / step)) * step < 0.0055
-            share = np.bincount(station, on_step, len(mm)) / np.bincount(
-                station, None, len(mm)
-            ).clip(1)
-            counts_so = (share > 0.5)[station] | (on_step.mean() > 0.6)
-            inches += np.where(counts_so & (amounts < 6), np.where(on_step, -0.8, 1.5), 0)
+        tenths, inches = _evidence_of_units(mm[wet], usual[wet], wet[0], short=short)
         for name, values, enough in (
-            ("tenths of a mm", tenths, 5 if short else 12),
-            ("inches", inches, 14),
+            ("tenths of a mm", tenths, _TENTHS_IN_SHORT if short else _TENTHS),
+            ("inches", inches, _INCHES),
         ):
             evidence = np.zeros_like(mm)
             evidence[wet] = values
             for station, first, stop in best_spans(evidence, enough):
-                if short or (mm[station, first:stop] > 0).sum() > 0.9 * (mm[station] > 0).sum():
-                    if short and evidence[station].sum() < enough:
-                        continue
-                    first, stop = 0, mm.shape[1]
-                own = mm[station, first:stop]
-                if not (own > 0).any():
+                if short and evidence[station].sum() < enough:
                     continue
-                expected = np.exp(usual[station, first:stop][own > 0])
+                if short or evidence[station].sum() > 0.9 * evidence[station, first:stop].sum():
+                    first, stop = 0, mm.shape[1]
+                days = first + np.flatnonzero(mm[station, first:stop] > 0)
+                if not len(days):
+                    continue
+                own, expected = mm[station, days], usual[station, days]
+                # A wet valley has three times its neighbours' rain, but not such days as these.
+                if values is tenths and not (
+                    own.sum() > _TENTHS_TIMES * expected.sum() and own.max() > _TENTHS_REACH_MM
+                ):
+                    continue
                 reason = (
-                    f"It may be in {name}: the median of {counted(len(expected), 'wet day')} is "
-                    f"{np.median(own[own > 0]):.3g} mm, where {np.median(expected):.2g} is usual."
+                    f"It may be in {name}: the median of {counted(len(days), 'wet day')} is "
+                    f"{np.median(own):.4g} mm, where {np.median(expected):.1f} is usual."
                 )
                 self._flag(station, first, stop, "units", reason)
 
@@ -152,12 +138,15 @@ class Network:
             return
         wet = np.where(mm >= RAIN_THRESHOLD_MM, mm, np.nan)
         enough = (mm >= RAIN_THRESHOLD_MM).sum(axis=1) >= 100
-        heavy = np.where(enough, row_quantile(wet, 0.95), 0)
+        heavy = np.where(enough, row_quantile(wet, 0.95), np.nan)
+        heavy = np.nan_to_num(np.fmin(heavy, 1.2 * near.mean(heavy[:, None])[:, 0]))
         for station, day in found:
             within = near.km[station] <= near.reach_km
             around = mm[near.index[station, within], day]
             close = (near.km[station, within][around >= 0] <= _CLOSE_KM).sum() >= 3
-            most = max(scale * (_MOST_MM_AMONG_CLOSE if close else _MOST_MM), 5 * heavy[station])
+            most = max(scale * _MOST_MM, 5 * heavy[station])
+            if close:
+                most = max(scale * _MOST_MM_AMONG_CLOSE, 3 * heavy[station])
             amount = mm[station, day]
             if amount > most and (around > amount / 3).sum() < min(2, max(within.sum() // 3, 1)):
                 reason = f"{amount:,.0f} mm in a day, where over {most:.0f} needs others to agree."
@@ -173,10 +162,8 @@ class Network:
         for least_mm in (_ANY_MM, RAIN_THRESHOLD_MM):
             dry = ~(mm >= least_mm)
             spells = runs(dry)
-            if least_mm > _ANY_MM:  # a clogged gauge lets a trickle through
-                spells = spells[sums_over(mm >= 0, spells) >= _CLOGGED_DAYS]
-            if not len(spells):
-                continue
+            if least_mm > _ANY_MM and not (sums_over(mm >= 0, spells) >= _CLOGGED_DAYS).any():
+                continue  # a clogged gauge lets a trickle through, for weeks
             # Long faults would teach that the place is dry, so the fit is made again without them.
             doubted = np.zeros(mm.shape, bool)
             doubted[dry.all(axis=1)] = mm.shape[1] > _SHORT_DAYS
@@ -209,7 +196,11 @@ class Network:
         lenience = _BESIDE_DRY_SEASON * (sums_over(dry_season, spells) > 30)
         needed = _DRY_DAY + 2.2 * np.log(count.clip(1, 30)) + lenience
         if least_mm > _ANY_MM:
-            unlikely[doubtful] = evidence > 2 * needed
+            found = (evidence > 2 * needed) & (count >= _CLOGGED_DAYS)
+            # One wet day does not show that a gauge has been mended.
+            goes_on = (np.diff(station) == 0) & (first[1:] - stop[:-1] <= 2)
+            found[1:] |= goes_on & (found & (count >= 2 * _DEAD_DAYS))[:-1]
+            unlikely[doubtful] = found
             return unlikely
         found = evidence > needed
         silent = count == known.sum(axis=1)[station]
@@ -240,34 +231,63 @@ class Network:
 
     def shifts(self) -> None:
         """Stretches whose rain fits that of the day before, or after, better than its own day's."""
-        mm = self._days.mm
-        if mm.shape[1] < 20:
+        if self._days.mm.shape[1] < 20:
             return
+        company = (self.near.km <= self.near.reach_km).sum(axis=1)
+        self._shifts_beside(company >= 2, self._satellite)
+        # Of a pair, either may be wrong. One neighbour will do once others have vouched for it.
+        vouched = (company == 1) & (company[self.near.index[:, 0]] >= 2)
+        if vouched.any():
+            self._shifts_beside(vouched, None)
+
+    def _shifts_beside(self, accompanied: np.ndarray, satellite: np.ndarray | None) -> None:
+        mm = self._days.mm
         own = _anomalies(root(mm))
         around = self.near.mean(own)
-        around[(self.near.km <= self.near.reach_km).sum(axis=1) < 2] = np.nan
-        if self._satellite is not None:
-            mapped = _anomalies(root(self._satellite))
+        around[~accompanied] = np.nan
+        if satellite is not None:
+            mapped = _anomalies(root(satellite))
             around = np.where(np.isnan(around), mapped, around + np.nan_to_num(mapped) / 2)
         around = _anomalies(around)
         lagged = {lag: _moved(around, lag) for lag in (-1, 0, 1)}
         fit = np.fmax.reduce([_correlation(own, other, 20) for other in lagged.values()])
-        fit = np.where(fit > 0.15, fit.clip(max=0.7), np.nan)[:, None]
+        fit = np.where(fit > 0.08, fit.clip(max=0.7), np.nan)[:, None]
         misfit = {lag: (own - fit * x) ** 2 / (2 - 2 * fit**2) for lag, x in lagged.items()}
         for lag, word in ((1, "late"), (-1, "early")):
             evidence = np.nan_to_num(misfit[0] - misfit[lag]).clip(-2.5, 2.5)
             for station, first, stop in best_spans(evidence, _SHIFTED):
-                span = np.s_[station : station + 1, first:stop]
-                moved, stamped = (_correlation(own[span], lagged[n][span], 10)[0] for n in (lag, 0))
-                if not moved > stamped + 0.12 or np.isnan(mm[span]).all():
-                    continue
-                if (mm[span] > 0).sum() > 0.85 * (mm[station] > 0).sum():
+                if evidence[station].sum() > 0.75 * evidence[station, first:stop].sum():
                     first, stop = 0, mm.shape[1]
-                reason = (
-                    f"Its rain is dated a day {word}: the correlation with the rain around it is "
-                    f"{stamped:.2f} as dated, and {moved:.2f} when moved."
-                )
-                self._flag(station, first, stop, "shifted", reason)
+                span = np.s_[station : station + 1, first:stop]
+                moved, dated = (_correlation(own[span], lagged[n][span], 10)[0] for n in (lag, 0))
+                if moved > max(1.5 * dated, 0.08) and (mm[span] >= 0).any():
+                    reason = (
+                        f"Its rain is dated a day {word}: the correlation with the rain around it "
+                        f"is {dated:.2f} as dated, and {moved:.2f} when moved."
+                    )
+                    self._flag(station, first, stop, "shifted", reason)
+
+
+def _evidence_of_units(
+    mm: np.ndarray, usual: np.ndarray, station: np.ndarray, *, short: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """That each wet day is in tenths, and in inches. No one day is enough."""
+    size = np.log(2) * (mm / usual) ** _SHAPE
+    size /= max(np.quantile(size, 0.85) / -np.log(0.15), 1)  # where amounts scatter more widely
+    tenths, inches = (
+        -_SHAPE * np.log(factor) + size * (1 - factor**-_SHAPE) for factor in (10, 1 / 25.4)
+    )
+    tenths, inches = tenths.clip(max=4.5 if short else 3.5), inches.clip(-8, 1.5) - 1.2
+    if (whole := mm % 1 == 0).mean() < 0.5:
+        tenths += whole * (2.0 if short else 0.7)
+    # Gauges count in steps of 0.1 mm or a hundredth of an inch, and inches fall between them.
+    steps = [abs(mm / step - np.rint(mm / step)) * step < 0.0055 for step in (0.1, 0.254)]
+    on_step = steps[0] | steps[1]
+    own_share = np.bincount(station, on_step) / np.bincount(station).clip(1)
+    in_steps = (own_share[station] > 0.7) | (on_step.mean() > 0.7)
+    inches += np.where(in_steps & (mm < 6), np.where(on_step, -0.8, 1.5), 0)
+    tenths -= 2.0 * (in_steps & (mm < 0.9))
+    return tenths, inches
 
 
 def network_lag(mm: np.ndarray, satellite: np.ndarray) -> int:
