@@ -139,6 +139,22 @@ class Provenance(BaseModel, frozen=True):
         )
 
 
+def place_marks(salt: str, places: Places) -> list[str]:
+    """A one-way mark of where each place is."""
+    return [_cell_mark(salt, *_cell(*at)) for at in zip(places.lon, places.lat, strict=True)]
+
+
+def find_marks(salt: str, marks: Iterable[str], places: Places) -> list[str | None]:
+    """For each place, the mark that was made at it or within about 1 km, if there is one."""
+    known = set(marks)
+
+    def find(lon: float, lat: float) -> str | None:
+        cells = (_cell(lon, lat), *_cells_near(lon, lat)) if math.isfinite(lon + lat) else ()
+        return next((mark for cell in cells if (mark := _cell_mark(salt, *cell)) in known), None)
+
+    return list(map(find, places.lon, places.lat))
+
+
 def as_spans(windows: Windows) -> Spans:
     return [(p.start.to_pydatetime(), p.end.to_pydatetime()) for p in merge_windows(windows)]
 

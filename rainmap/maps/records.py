@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from rainmap import __version__
 from rainmap.core.provenance import Provenance
+from rainmap.core.scores import AmountSums, Counts
 from rainmap.core.text import format_bounds
 from rainmap.core.windows import format_duration
 
@@ -84,6 +85,36 @@ class MonthRecord(BaseModel, frozen=True):
     stretch: CoverageRun
 
 
+class PlaceScores(BaseModel, frozen=True):
+    """Merged maps against the gauges of one box of 1°, in one month, with each gauge left out."""
+
+    west: int
+    south: int
+    year: int
+    month: int
+    gauges: int
+    counts: Counts
+    amounts: AmountSums
+
+
+class MergeRecord(BaseModel, frozen=True):
+    """The gauges that went into merged maps, none of them named or placed."""
+
+    salt: str
+    gauge_marks: list[str] = []  # one-way marks of where they stand
+    scores: list[PlaceScores] = []
+
+    def after(self, earlier: "MergeRecord") -> "MergeRecord":
+        """With what a folder's earlier runs knew of other gauges and months."""
+        months = {(one.year, one.month) for one in self.scores}
+        kept = [one for one in earlier.scores if (one.year, one.month) not in months]
+        return MergeRecord(
+            salt=self.salt,
+            gauge_marks=sorted({*self.gauge_marks, *earlier.gauge_marks}),
+            scores=sorted([*kept, *self.scores], key=lambda one: (one.year, one.month)),
+        )
+
+
 class RunRecord(BaseModel, frozen=True):
     """`run.json`. The model, region, grid and window are the folder's identity."""
 
@@ -98,6 +129,7 @@ class RunRecord(BaseModel, frozen=True):
     satellite_longitude: float | None = None
     simulated: bool = False  # whether the imagery, or the model's training data, was
     provenance: Provenance = Provenance()
+    merge: MergeRecord | None = None  # if gauges were merged into the model's maps
     coverage: Coverage = Coverage()
 
     @property
@@ -166,6 +198,8 @@ class WindowRecord(BaseModel, frozen=True):
     repaired_images: list[dt.datetime] = []  # in which some pixels were interpolated
     screened_images: dict[dt.datetime, str] = {}  # why each was left out, whole or in part
     screening: int = 0  # the version of the screening that its images went through
+    gauges: int = 0  # that were merged into it
+    left_out: str = ""  # what it would have had at each without that gauge; see maps/merged.py
 
     @property
     def is_mapped(self) -> bool:
