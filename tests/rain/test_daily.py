@@ -123,6 +123,22 @@ def test_consecutive_days_settle_the_order_of_a_date(read, spelling):
     assert list(series.days.index) == list(dates)
 
 
+def test_hours_are_added_up_to_days(read):
+    hours = [
+        f"2021,5,{day},{hour},{rate}" for day, rate in ((14, 0), (15, 0.5)) for hour in range(24)
+    ]
+    text = HEADER.replace("mm/day", "mm/hour") + "\n".join(["YEAR,MO,DY,HR,PRECTOTCORR", *hours])
+    (series,) = read(text, stamp="start", zone="UTC")
+    assert series.rain.to_dict() == {pd.Timestamp("2021-05-14"): 0, pd.Timestamp("2021-05-15"): 12}
+
+
+def test_rain_after_a_blank_is_kept_unless_the_day_is_marked_unread(read):
+    (series,) = read(
+        "date,rain\n" + "".join(f"2020-01-0{n},{mm}\n" for n, mm in enumerate("-4*9", 1))
+    )
+    np.testing.assert_array_equal(series.rain, [NAN, 4, NAN, NAN])
+
+
 def test_a_repeated_row_counts_once(read):
     (series,) = read("date,rain\n2020-01-01,4\n2020-01-02,\n2020-01-01,4\n")
     np.testing.assert_array_equal(series.rain, [4, NAN])
@@ -132,15 +148,24 @@ def test_a_repeated_row_counts_once(read):
     ("text", "message"),
     [
         ("date,rain\n2020-01-01,4\n2020-01-01,5\n", "lines 2, 3 give different values"),
-        ("YEAR,MO,DY,HR,PRECTOTCORR\n2020,1,1,0,0\n2020,1,1,1,2\n", "one row a day"),
+        (
+            "YEAR,MO,DY,HR,PRECTOTCORR\n2020,1,1,0,0\n2020,1,1,1,2\n",
+            "whether a stamp starts or ends",
+        ),
         ("date,rain\n2020-01-01,4\n2020-02-01,5\n2020-03-01,6\n", "29 days apart"),
-        ("start,end,rain_mm\n2020-01-01T00:00Z,2020-01-01T03:00Z,1\n", "covers 3h, not one day"),
+        (
+            "start,end,rain_mm,valid_fraction\n2020-01-01T00:00Z,2020-01-01T03:00Z,1,1\n",
+            "covers 3h",
+        ),
         ("start,end,rain_fraction\n2020-01-01,2020-01-02,0.5\n", "no amounts"),
         ("YEAR,DOY,T2M,GWETTOP\n2020,1,20,0.3\n", "no column named as rain"),
-        ("PARAMETER,YEAR,JAN,FEB\nPRECTOTCORR,2020,1,2\n", "has no date"),
+        ("PARAMETER,YEAR,JAN,FEB\nPRECTOTCORR,2020,1,2\n", "has months but no days"),
         ("date,rain\n01/02/2020,4\n01/03/2020,5\n", "gauge_form=..date_order"),
-        ("date,rain\n2020-01-01,-999\n", "has no value under 'rain'"),
-        ("day,rain,lat,lon\n2020-01-01,1,9,1\n2020-01-01,1,8,1\n2020-01-02,1,,\n", "has no site"),
+        ("date,rain\n2020-01-01,-999\n", "has no value of rain"),
+        (
+            "day,rain,lat,lon\n2020-01-01,1,9,1\n2020-01-01,1,8,1\n2020-01-02,1,,\n",
+            "has no station",
+        ),
         ("date,rain,T2M,temp\n2020-01-01,1,20,21\n", "both 'T2M' and 'temp'"),
     ],
 )

@@ -29,11 +29,12 @@ from rainmap.rain.daily import DailySeries, read_daily
 from rainmap.rain.gauges.form import GaugeForm
 from rainmap.rain.gauges.reader import read_gauges
 from rainmap.rain.gauges.record import Gauges, station_key
-from rainmap.rain.gauges.stations import STATION_COLUMNS
-from rainmap.rain.gauges.values import RAIN_WORDS
-from rainmap.rain.tables.dates import TIME_WORDS, AmbiguousDatesError, find_times, parse_times
+from rainmap.rain.tables.dates import AmbiguousDatesError, find_times, parse_times
 from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike, read_tables
 from rainmap.rain.tables.table import Table, tidy, words
+from rainmap.rain.tables.vocabulary import RAIN as RAIN_WORDS
+from rainmap.rain.tables.vocabulary import STATION as STATION_COLUMNS
+from rainmap.rain.tables.vocabulary import TIME_WORDS
 
 logger = logging.getLogger(__name__)
 

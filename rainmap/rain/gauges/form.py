@@ -14,6 +14,9 @@ from rainmap.core.text import option
 UNITS: dict[str, tuple[float, int | None]] = {
     "mm": (1, None),
     "0.1mm": (0.1, None),
+    "0.2mm": (0.2, None),  # these three are for counts of a bucket's tips
+    "0.5mm": (0.5, None),
+    "0.01in": (0.254, None),
     "cm": (10, None),
     "in": (25.4, None),
     "mm/h": (1, 3600),

@@ -1,8 +1,6 @@
 """From the stamped values of every file to one clean record of intervals.
 
 A missing row and a longer step look alike. Where it could be either, it is a missing row.
-
-A missing row and a longer step look alike. Where it could be either, it is a missing row.
 """
 
 import logging
@@ -29,11 +27,14 @@ _USUAL_STEPS = np.array([1, 5, 10, 15, 30, *(MINUTE_S * m for m in (1, 2, 5, 10,
 _STEADY_RUN, _STEADY_RUN_AT_EDGE = 12, 5
 _STEADY_S = 3 * HOUR_S
 _NEIGHBOURS = 25
+_LARGEST_BUCKET_MM = 1
+_TIPS_AT_ONCE = 3  # more than this in a log's one row is rain from a time when it did not write
 
 _EVENT_COUNTER = re.compile(r"TE\d{5}", re.IGNORECASE)  # TAHMO's codes for such stations
 _FEW_CONFLICTS = 10
 _REPORTS = {
     "snapped": "Moved %s by up to five minutes to regular times, at %s",
+    "tips": "Took the time between tips as dry in %s of single tips, at %s",
     "conflict": "Left out %s given twice with different values, at %s",
     "flagged": "Left out %s flagged as bad, at %s",
     "together": "Left out %s that may hold the rain of unread days, at %s",
@@ -107,6 +108,59 @@ def lengths(ends: np.ndarray, network_step: int, *, one_step: bool = False) -> n
     return np.r_[covered[0], covered]
 
 
+def lengths_in_bursts(ends: np.ndarray, wet: np.ndarray) -> np.ndarray | None:
+    """As `lengths`, if the logger keeps one step when it is dry and writes faster only in rain."""
+    gaps = np.diff(ends)
+    dry_gaps = gaps[~wet[1:] & ~wet[:-1]]
+    if len(dry_gaps) < _STEADY_RUN_AT_EDGE or not wet.any():
+        return None
+    step = int(np.median(dry_gaps))
+    faster = gaps < step
+    if DAY_S % step or not faster.any() or (dry_gaps == step).mean() <= 0.5:
+        return None
+    rain, reach = ends[wet], max(step, HOUR_S)
+    first, last = (np.searchsorted(rain, ends[1:][faster] + shift) for shift in (-reach, reach))
+    if (last > first).mean() < 0.9:
+        return None
+    # A longer gap amid the rain of a burst is a missing row.
+    finest = int(np.median(gaps[faster]))
+    amid = wet[1:] & wet[:-1] & (np.roll(gaps, 1) == finest) & (np.roll(gaps, -1) == finest)
+    covered = np.where(gaps > step, np.where(wet[1:], finest, step), gaps)
+    covered = np.where(amid, np.minimum(covered, finest), covered)
+    return np.r_[covered[0], covered]
+
+
+def from_tips(own: Readings, *, counter: bool) -> Readings | None:
+    """Totals of five minutes, if a station's sorted rows are each the tip of a bucket."""
+    seen = own[own.mm >= 0]
+    if (seen.end % MINUTE_S).any() and not counter:  # no bucket tips twice in a second
+        seen = seen[np.diff(seen.end, prepend=0) > 0]
+    mm = np.diff(seen.mm, prepend=seen.mm[:1]).round(6) if counter else seen.mm
+    tips, gaps = mm[mm > 0], np.diff(seen.end)
+    if len(tips) < max(3, len(seen) / 2) or (bucket := np.median(tips)) > _LARGEST_BUCKET_MM:
+        return None
+    is_irregular = (
+        np.gcd.reduce(gaps) <= MINUTE_S
+        and np.unique(gaps[gaps > 0], return_counts=True)[1].max(initial=0) <= len(gaps) / 2
+        and gaps.max() > 10 * np.median(gaps)
+    )
+    if not is_irregular or (abs(tips - bucket) < 0.1 * bucket).mean() < 0.8:
+        return None
+    first = seen.end[0] // SNAP_S
+    slots = np.maximum(-(-seen.end // SNAP_S) - 1 - first, 0)
+    totals = np.bincount(slots, mm.clip(0)).round(6)
+    unknown = (mm < 0) | (
+        counter & (mm > (_TIPS_AT_ONCE + 0.5) * bucket) & (np.r_[0, gaps] > SNAP_S)
+    )
+    for row in np.flatnonzero(unknown):
+        totals[slots[row - 1] : slots[row] + 1] = np.nan
+    for stamp in own.end[own.mm == REJECTED]:
+        row = np.searchsorted(seen.end, stamp).clip(1, len(seen) - 1)
+        totals[slots[row - 1] : slots[row] + 1] = np.nan
+    starts = (first + np.arange(len(totals))) * SNAP_S
+    return Readings(np.full(len(totals), own.station[0]), starts, starts + SNAP_S, totals)
+
+
 def commonest_step(station: np.ndarray, stamps: np.ndarray) -> int:
     """The commonest gap between sorted stamps, or 0 if no station has two."""
     gaps = np.diff(stamps)[np.diff(station) == 0]
@@ -130,10 +184,11 @@ def increments(totals: Readings, *, per_event: bool) -> np.ndarray:
     return np.where(totals.follows_on() & (rise >= 0), rise, np.nan)
 
 
-def looks_like_counter(own: Readings) -> bool:
+def looks_like_counter(own: Readings, *, may_stick: bool = False) -> bool:
     """Rain falls back as often as it rises. A counter rises, holds its value and seldom falls.
 
     In a dry spell it only holds, and gives itself away by a sum that no rain could reach.
+    So does a stuck gauge, which is for the checks to find if it `may_stick`.
     """
     seen = own[own.mm >= 0]
     values = seen.mm
@@ -142,7 +197,7 @@ def looks_like_counter(own: Readings) -> bool:
     if holds < max(10, 5 * falls, len(changes) / 3):
         return False
     impossible = np.median(values) * len(values) > record_mm((seen.end - seen.start).sum())
-    return bool(impossible or rises >= max(3, 2 * falls))
+    return bool((impossible and not may_stick) or rises >= max(3, 2 * falls))
 
 
 class Cleaner:
@@ -156,7 +211,7 @@ class Cleaner:
         """Give sorted readings, of which those with a depth do not overlap."""
         parts = [
             self._intervals(self._once_each(Readings.join(batch)), convention)
-            for convention, batch in batches.items()
+            for convention, batch in self._without_tips(batches).items()
         ]
         readings = parts[0] if len(parts) == 1 else self._once_each(Readings.join(parts))
         most_mm = record_mm(readings.end - readings.start)
@@ -170,6 +225,25 @@ class Cleaner:
         self._discard("overlap", readings, overlaps)
         self._report()
         return readings
+
+    def _without_tips(
+        self, batches: Mapping[Convention, Sequence[Readings]]
+    ) -> dict[Convention, list[Readings]]:
+        """Add up each log of tips alone: the time between two files is not known to be dry."""
+        regular = defaultdict(list)
+        for convention, batch in batches.items():
+            for rows in batch:
+                may_be = convention.stamp in ("start", "end") and not convention.rate_seconds
+                if not may_be or not (rows.end % SNAP_S).any():
+                    regular[convention].append(rows)
+                    continue
+                for own in rows[np.lexsort((rows.mm, rows.end, rows.station))].by_station():
+                    if (totals := from_tips(own, counter=bool(self._form.counter))) is None:
+                        regular[convention].append(own)
+                    else:
+                        regular[Convention("both", are_depths=True)].append(totals)
+                        self._changed["tips"].append(own.station[:1])
+        return regular
 
     def _once_each(self, rows: Readings) -> Readings:
         rows = rows.sorted()
@@ -202,11 +276,12 @@ class Cleaner:
             rows = replace(rows, start=stamps, end=stamps)
             usual = commonest_step(rows.station, stamps)
             rows = Readings.join(
-                [_with_lengths(own, convention, usual) for own in rows.by_station()]
+                [self._with_lengths(own, convention, usual) for own in rows.by_station()]
             )
             rows.mm[rows.end == rows.start] = np.nan  # a lone stamp shows no step
         if not convention.are_depths:
-            depths = [self._depths(own) for own in rows.by_station()]
+            may_stick = rows.station[0] != rows.station[-1] and bool(rows.is_daily.all())
+            depths = [self._depths(own, may_stick) for own in rows.by_station()]
             rows = replace(rows, mm=np.concatenate(depths))
         if convention.rate_seconds:
             rows.mm[:] *= (rows.end - rows.start) / convention.rate_seconds
@@ -216,12 +291,23 @@ class Cleaner:
             self._discard("together", rows, rows.is_daily & after_gap & (rows.mm > 0))
         return rows
 
-    def _depths(self, own: Readings) -> np.ndarray:
+    def _with_lengths(self, own: Readings, convention: Convention, usual: int) -> Readings:
+        wet = (np.diff(own.mm, prepend=np.nan) if self._form.counter else own.mm) > 0
+        way = 1 if convention.stamp == "end" else -1  # read backwards in time, a start is an end
+        ends = way * own.end[::way]
+        seconds = None if convention.tahmo else lengths_in_bursts(ends, wet[::way])
+        if seconds is None:
+            seconds = lengths(ends, usual, one_step=convention.tahmo)
+        if convention.stamp == "end":
+            return replace(own, start=own.end - seconds)
+        return replace(own, end=own.start + seconds[::-1])
+
+    def _depths(self, own: Readings, may_stick: bool) -> np.ndarray:
         name, counter = self._names[own.station[0]], self._form.counter
         per_event = bool(_EVENT_COUNTER.fullmatch(name))
         if counter or (counter is None and per_event):
             return increments(own, per_event=per_event)
-        if counter is None and looks_like_counter(own):
+        if counter is None and looks_like_counter(own, may_stick=may_stick):
             raise RainmapError(
                 f"{self._source}: the values of {name} behave like a running total. Add "
                 f"{form_option('counter', True)} if they are one, or "
@@ -237,11 +323,5 @@ class Cleaner:
         for reason, parts in self._changed.items():
             if len(stations := np.concatenate(parts)):
                 names = listed(self._names[number] for number in np.unique(stations))
-                logger.warning(_REPORTS[reason], counted(len(stations), "reading"), names)
-
-
-def _with_lengths(own: Readings, convention: Convention, usual: int) -> Readings:
-    if convention.stamp == "end":
-        return replace(own, start=own.end - lengths(own.end, usual, one_step=convention.tahmo))
-    # Read backwards in time, a start is an end.
-    return replace(own, end=own.start + lengths(-own.start[::-1], usual)[::-1])
+                noun = "log" if reason == "tips" else "reading"
+                logger.warning(_REPORTS[reason], counted(len(stations), noun), names)

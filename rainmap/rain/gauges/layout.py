@@ -3,7 +3,8 @@
 import datetime as dt
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
-from rainmap.rain.gauges import values
+from rainmap.core.windows import format_duration
+from rainmap.rain.gauges import reshape, stations, values
 from rainmap.rain.gauges.form import UNITS, GaugeForm, form_option
 from rainmap.rain.gauges.record import DAY_S, HOUR_S, REJECTED, Readings, station_key
-from rainmap.rain.gauges.stations import STATION_COLUMNS, places_in, position_columns
+from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.dates import (
     AmbiguousDatesError,
     TimeColumns,
@@ -28,11 +30,26 @@ from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
 logger = logging.getLogger(__name__)
 
+# What to make of a daily total whose hours the options do not give. "asked": stop and ask.
+# "dated": a bare date is its day, but one of the plain form ends it. "written": any stamp's date.
+Days = Literal["asked", "dated", "written"]
+
 ZONE_COLUMNS = ("timezone", "time_zone", "tz", "utc_offset")
 _ZONE_IN_TITLE = re.compile(r"\b(times|stamps|zone|timezone)\b\D*\b(utc|gmt) ?[-+] ?0?[1-9]", re.I)
 
 _DAYS_COLUMNS = ("days", "ndays", "n_days", "period_days", "days_accumulated", "accumulated_days")
-_OTHER_COLUMNS = ("simulated", "sensor", "variable", "element", "elevation", "altitude")
+_OTHER_COLUMNS = (
+    *("simulated", "sensor", *ZONE_COLUMNS),
+    *(*vocabulary.ELEMENT, *vocabulary.ELEVATION, *vocabulary.UNITS),
+)
+_RAIN_ELEMENT = ("5", "005")  # the code of daily rain in CLICOM and Climsoft
+_INMET_RAIN = "precipitacao_total_horario_mm"  # of the hour before the stamp
+_LEAST_VALID_FRACTION = 0.9  # of a polygon; the pixels along its edge seldom cover all of it
+_EXTRACT_COLUMNS = (
+    *("name", "start", "end", "rainy_fraction", "rain_mm", "valid_fraction", "lat", "lon"),
+    *("amounts_validated", "simulated"),
+)
+_SHEET_WORDS = {"data", "daily", "hourly", "mm", "donnees", "datos", "dados", *vocabulary.RAIN}
 _AFTER_NAME = re.compile(r"([ _,]+rain(fall)?)?([ _,]+[(\[]?(mm|cm|in)[)\]]?)?'*$", re.I)
 
 
@@ -99,6 +116,14 @@ class Convention:
     are_depths: bool = False  # known not to be a running total, whatever the options say
 
 
+class SheetRows(NamedTuple):
+    """A table with a row for each time, and each row's station and start."""
+
+    table: Table
+    station: np.ndarray
+    start: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet:
     """Readings whose stations index `names`. A lone stamp stands as both start and end."""
@@ -108,83 +133,258 @@ class Sheet:
     batches: list[tuple[Convention, Readings]]
     places: Places
     simulated: bool
+    aliases: tuple[str, ...] = ()  # by which a list of stations may know a lone one
+    rows: SheetRows | None = None  # kept for daily series, which have other columns too
+    keeps_dates: bool = False
 
 
-def read_sheet(table: Table, form: GaugeForm, *, tahmo: bool = False) -> Sheet | None:
+def read_sheet(
+    table: Table, form: GaugeForm, *, tahmo: bool = False, days: Days = "asked"
+) -> Sheet | None:
     """Interpret a table of rain, or give None if it has no times."""
-    table = _only_rain(table)
-    try:
-        found, ends = _find_times(table, form)
-    except AmbiguousDatesError as error:
-        raise RainmapError(f"{error} Say which with {form_option('date_order')}.") from error
+    places = None
+    if parted := reshape.without_position_rows(table):
+        table, places = parted
+    elif long := reshape.day_to_a_row(table, form):
+        _refuse_other_variable(long)
+        table = _only_rain(long, form)
+        form = replace(form, column=("rain",), time_column=None)
+    else:
+        table = _told_apart(_only_rain(table, form))
+    found, ends = _find_times(table, form)
     if found is None:
         return None
     station_column = named_column(table, form.station_column) or _station_column(table, found.times)
-    days_column = table.find(*_DAYS_COLUMNS)
-    taken = {station_column, days_column, *found.columns, *position_columns(table)}
-    taken.update(map(table.find, (*_OTHER_COLUMNS, *ZONE_COLUMNS, *values.UNITS_COLUMNS)))
-    columns = values.rain_columns(table, set(filter(None, taken)), form, long=bool(station_column))
-    names, stations = _stations(table, station_column, columns, form)
-    is_plain = tahmo or {table.keys[c] for c in (found.columns[0], *columns)} == {"time", "rain_mm"}
+    columns = table.columns[1:] if parted else _rain_columns(table, form, found, station_column)
+    if parted and form.column:
+        columns = values.rain_columns(table, found.columns, form, long=False)
+    if not form.column and not any(vocabulary.RAIN & set(words(c)) for c in columns):
+        _refuse_other_variable(table)
+    depths = [_depths(table, column, form, alone=len(columns) == 1) for column in columns]
+    if (padding := np.isnat(found.times.stamps)).any():
+        wet = padding & np.any([mm > 0 for mm in depths], axis=0)
+        table.refuse(found.columns[2], wet, "with rain, but its month has no such day. Correct it.")
+        table, depths = table.rows(~padding), [mm[~padding] for mm in depths]
+        found = replace(found, times=Times(*(a[~padding] for a in vars(found.times).values())))
 
-    is_manual = manual_rows(stations[0], found.times, form)
-    if ends or (is_plain and is_manual.any() and all_have_a_clock(table, found, form)):
-        is_manual[:] = False
-    units = [_units(table, column, form, tahmo) for column in columns]
-    zone = zone_of(table, found.offset, form)
-    if is_plain and not zone and not mentions_another_zone(table):
-        zone = dt.UTC
-    stamp = "end" if tahmo or form.counter else form.stamp or ("end" if is_plain else None)
+    names, numbers, aliases = _stations(table, station_column, columns, form, found, days)
+    if parted:
+        names, aliases = columns, ()
+    timing = _timing(table, form, found, ends, numbers[0], columns, tahmo=tahmo, days=days)
+    usual_units = "mm" if parted or timing.keeps_dates else None
+    units = ["mm" if tahmo else _units(table, column, form, usual_units) for column in columns]
+    is_counted = any(values.is_headed_as_counter(table, column) for column in columns)
     _ask_for(
-        table,
-        stamp=not (stamp or ends or is_manual.all()),
-        zone=not (zone or (found.times.in_utc | is_manual).all()),
-        units=not all(units),
-        counter=form.counter is None
-        and any(values.is_headed_as_counter(table, c) for c in columns),
-        reading_hour=is_manual.any() and form.reading_hour is None,
-        dated=is_manual.any() and form.dated is None,
+        table, **timing.open, units=not all(units), counter=is_counted and form.counter is None
     )
-    if is_plain and stamp == "start":
-        logger.warning(
-            "%s: stamps are taken as starts, though the plain form has ends", table.source
-        )
 
-    start = to_utc(found.times, zone)
-    end = to_utc(ends, zone) if ends else start.copy()
-    if is_manual.any():
-        start[is_manual], end[is_manual] = manual_days(found.times.stamps[is_manual], zone, form)
-    if ends:
-        table.refuse(found.columns[1], end <= start, "which is not after the start. Correct it.")
-    usable = ~(np.isnat(start) | np.isnat(end))
+    usable = ~(np.isnat(timing.start) | np.isnat(timing.end))
     if not usable.all():
         skipped = counted(int((~usable).sum()), "stamp")
         logger.warning(
             "%s: left out %s that a clock change repeats or skips", table.source, skipped
         )
-    usable &= _chosen_sensors(table, names, stations[0], start, form)
+    usable &= _chosen_sensors(table, names, numbers[0], timing.start, form)
+    if timing.keeps_dates and len(columns) == 1:
+        _refuse_clashes(
+            table.rows(usable), numbers[0][usable], timing.start[usable], depths[0][usable]
+        )
+    is_one_day = timing.keeps_dates or table.find(*_DAYS_COLUMNS)
     kinds = [
-        ("both" if ends else str(stamp), usable & ~is_manual),
-        ("both" if days_column else "day", usable & is_manual),
+        (timing.stamp, usable & ~timing.is_manual),
+        ("both" if is_one_day else "day", usable & timing.is_manual),
     ]
-
+    start, end = timing.start.astype(np.int64), timing.end.astype(np.int64)
     batches = []
-    for column, station, unit in zip(columns, stations, units, strict=True):
+    for mm, station, unit in zip(depths, numbers, units, strict=True):
         factor, rate_seconds = UNITS[str(unit)]
-        depths = values.read_values(table, column, form, alone=len(columns) == 1)
-        depths = np.where(depths == REJECTED, REJECTED, depths * factor)
-        if days_column:
-            depths[parse_numbers(table, days_column) > 1] = REJECTED
-        rows = Readings(station, start.astype(np.int64), end.astype(np.int64), depths)
+        rows = Readings(station, start, end, np.where(mm == REJECTED, REJECTED, mm * factor))
         batches += [
             (Convention(kind, rate_seconds, tahmo), rows[which])
             for kind, which in kinds
             if which.any()
         ]
-    # Coordinates beside a column for each station cannot be those of all of them.
-    located = table.rows(np.full(len(table), len(columns) == 1))
-    places = places_in(located, np.array(names, object)[stations[0][: len(located)]])
-    return Sheet(table.source, names, batches, places, is_simulated(table))
+    if places is None:
+        places = _places(table, names, numbers, may_move=timing.keeps_dates)
+    kept = SheetRows(table, numbers[0], timing.start) if days != "asked" else None
+    return Sheet(
+        table.source, names, batches, places, is_simulated(table), aliases, kept, timing.keeps_dates
+    )
+
+
+class _Timing(NamedTuple):
+    start: np.ndarray
+    end: np.ndarray
+    stamp: str
+    is_manual: np.ndarray
+    keeps_dates: bool  # no hour is known, and none is needed
+    open: dict[str, object]  # the options that the table leaves open
+
+
+def _timing(
+    table: Table,
+    form: GaugeForm,
+    found: TimeColumns,
+    ends: Times | None,
+    station: np.ndarray,
+    columns: list[str],
+    *,
+    tahmo: bool,
+    days: Days,
+) -> _Timing:
+    """The interval of each row, in UTC."""
+    times, headings = found.times, {table.keys[c] for c in (found.columns[0], *columns)}
+    is_plain = tahmo or headings == {"time", "rain_mm"}
+    zone = zone_of(table, found.offset, form)
+    if is_plain and not zone and not mentions_another_zone(table):
+        zone = dt.UTC
+    if ends:
+        is_extract = days != "asked" and is_from_maps(table)
+        zone = zone or (dt.UTC if is_extract or days == "written" else None)
+        start, end = to_utc(times, zone), to_utc(ends, zone)
+        table.refuse(found.columns[1], end <= start, "which is not after the start. Correct it.")
+        if is_extract and (other := end - start != np.timedelta64(1, "D")).any():
+            length = format_duration(pd.Timedelta((end - start)[other][0]))
+            raise table.error(
+                f"line {table.cells.index[other][0]} covers {length}, not one day. "
+                "Give daily totals, as `rainmap extract --by day` writes."
+            )
+        asked = {"zone": not (zone or times.in_utc.all())}
+        keeps = is_extract or days == "written"
+        return _Timing(start, end, "both", np.zeros(len(table), bool), keeps, dict(asked))
+
+    dates = None
+    if days != "asked" and form.reading_hour is None and not form.dated:
+        dates = _own_dates(table, found, station, days)
+    if dates is not None:
+        names_its_end = is_plain and days == "dated" and table.find("station") and not form.stamp
+        if names_its_end:
+            other_way = form_option("stamp", "start")
+            logger.info(
+                "%s: each `time` ends its day. If it starts it, add %s.", table.source, other_way
+            )
+        day = np.timedelta64(DAY_S, "s")
+        if names_its_end or (is_plain and days == "dated" and form.stamp == "end"):
+            dates = dates - day
+        return _Timing(dates, dates + day, "both", np.ones(len(table), bool), True, {})
+
+    is_manual = manual_rows(station, times, form)
+    if is_plain and is_manual.any() and all_have_a_clock(table, found, form):
+        is_manual[:] = False
+    usual = "end" if is_plain or _INMET_RAIN in headings else None
+    stamp = "end" if tahmo or form.counter else form.stamp or usual
+    if is_plain and stamp == "start":
+        logger.warning(
+            "%s: stamps are taken as starts, though the plain form has ends", table.source
+        )
+    start = to_utc(times, zone)
+    end = start.copy()
+    if is_manual.any():
+        _refuse_sparse(table, times.stamps[is_manual], fewest_days=7)
+        start[is_manual], end[is_manual] = manual_days(times.stamps[is_manual], zone, form)
+    left_open = {
+        "stamp": not (stamp or is_manual.all()),
+        "zone": not (zone or (times.in_utc | is_manual).all()),
+        "reading_hour": is_manual.any() and form.reading_hour is None,
+        "dated": is_manual.any() and form.dated is None,
+    }
+    return _Timing(start, end, str(stamp), is_manual, False, left_open)
+
+
+def _own_dates(
+    table: Table, found: TimeColumns, station: np.ndarray, days: Days
+) -> np.ndarray | None:
+    """The date of each row, if they are all daily totals that may keep it."""
+    stamps, in_utc = found.times.stamps, found.times.in_utc.any()
+    dates = stamps.astype("M8[D]").astype("M8[s]")
+    if in_utc or (stamps != dates).any():
+        rows = pd.DataFrame({"station": station, "stamp": stamps, "date": dates}).drop_duplicates()
+        if days != "written" or rows.duplicated(["station", "date"]).any():
+            return None
+    if in_utc:  # midnight in Nairobi is the day before in UTC
+        written = pd.Series(table.text(found.columns[0])).str[:10]
+        local = pd.to_datetime(written, format="%Y-%m-%d", errors="coerce").to_numpy("M8[s]")
+        dates = np.where(np.isnat(local), dates, local)
+    _refuse_sparse(table, dates, fewest_days=2)
+    return dates
+
+
+def _refuse_sparse(table: Table, stamps: np.ndarray, fewest_days: int) -> None:
+    """Totals of dekads or months are not those of their first days."""
+    steps = np.diff(np.sort(pd.unique(stamps)).astype("M8[D]")).astype(int)
+    if len(steps) > 1 and steps.min() >= fewest_days:
+        raise table.error(
+            f"has rows that are at least {steps.min()} days apart. Give one row for each day."
+        )
+
+
+def _refuse_clashes(table: Table, station: np.ndarray, start: np.ndarray, mm: np.ndarray) -> None:
+    """A date may be repeated, but not contradicted."""
+    rows = pd.DataFrame({"station": station, "start": start, "mm": mm}, table.cells.index)
+    rows = rows[mm >= 0].drop_duplicates()
+    if len(clashes := rows[rows.duplicated(["station", "start"], keep=False)]):
+        first = next(iter(clashes.groupby(["station", "start"])))[1]
+        raise table.error(
+            f"lines {listed(first.index, 3)} give different values for "
+            f"{first['start'].iloc[0]:%Y-%m-%d}. Give one row a day for each site, and name the "
+            "sites in a column headed `station`."
+        )
+
+
+def _rain_columns(
+    table: Table, form: GaugeForm, found: TimeColumns, station_column: str | None
+) -> list[str]:
+    taken = {station_column, *found.columns, *stations.position_columns(table)}
+    taken.update(map(table.find, (*_OTHER_COLUMNS, *_DAYS_COLUMNS)))
+    columns = values.rain_columns(table, set(filter(None, taken)), form, long=bool(station_column))
+    if "fraction" in table.keys[columns[0]]:
+        raise table.error("has rainy fractions but no amounts. Use a model that gives amounts.")
+    return columns
+
+
+def _depths(table: Table, column: str, form: GaugeForm, *, alone: bool) -> np.ndarray:
+    mm = values.read_values(table, column, form, alone=alone)
+    if days_column := table.find(*_DAYS_COLUMNS):
+        mm[parse_numbers(table, days_column) > 1] = REJECTED
+    if table.cells[column].dtype.kind not in "iuf":
+        mm[1:][table.test(column, values.is_unread)[:-1] & (mm[1:] > 0)] = REJECTED
+    if share := table.find("valid_fraction"):
+        mm[parse_numbers(table, share) < _LEAST_VALID_FRACTION] = np.nan
+        if np.isnan(mm).all():
+            raise table.error(
+                f"has no value under {column!r}. Give a table with rain amounts and a "
+                f"valid_fraction of {_LEAST_VALID_FRACTION} or more."
+            )
+    return mm
+
+
+def is_from_maps(table: Table) -> bool:
+    """Whether `rainmap extract` wrote it."""
+    return table.find("valid_fraction") is not None
+
+
+def _told_apart(table: Table) -> Table:
+    """In a table from `extract`, drop the user's columns, and number places that share a name."""
+    if not table.find("amounts_validated"):
+        return table
+    ours = [column for column, its_key in table.keys.items() if its_key in _EXTRACT_COLUMNS]
+    rows = table.cells[ours].set_axis([table.keys[column] for column in ours], axis=1)
+    if {"name", "start"} <= set(rows):
+        rows["name"] = rows["name"].astype(object)
+        keys = rows["name"].map({name: station_key(name) for name in rows["name"].unique()})
+        shared = keys.isin(keys[pd.concat([keys, rows["start"]], axis=1).duplicated()])
+        if shared.any():
+            numbers = rows.groupby("start").cumcount() + 1
+            rows.loc[shared, "name"] = rows["name"].astype(str) + " #" + numbers.astype(str)
+    return replace(table, cells=rows)
+
+
+def _refuse_other_variable(table: Table) -> None:
+    if (other := values.other_variable(table)) and not table.find(*vocabulary.ELEMENT):
+        raise values.OtherVariableError(
+            f"{table.source} seems to hold {other}, not rain. If it is rain, say so in its title "
+            "or its name."
+        )
 
 
 def named_column(table: Table, name: str | None) -> str | None:
@@ -197,60 +397,116 @@ def named_column(table: Table, name: str | None) -> str | None:
     )
 
 
-def _only_rain(table: Table) -> Table:
+def _only_rain(table: Table, form: GaugeForm) -> Table:
     """Keep the rain of a table that has a row for each variable."""
-    if not (column := table.find("variable", "element")):
+    if not (column := table.find(*vocabulary.ELEMENT)):
         return table
-    is_rain = table.test(column, lambda text: values.RAIN_WORDS & set(words(text)))
+    is_rain = table.test(column, lambda text: key(text) in map(key, form.column))
+    if not is_rain.any():
+        is_rain = table.test(column, lambda t: t in _RAIN_ELEMENT or vocabulary.RAIN & {*words(t)})
     kinds = set(map(key, table.rows(is_rain).distinct(column)[1]))
     if len(kinds) != 1:
         held = listed(sorted(table.distinct(column)[1]), 10)
-        raise table.error(f"needs one kind of rain under {column!r}, but has: {held}.")
+        problem = f"needs one kind of rain under {column!r}, but has: {held}."
+        if kinds:
+            raise table.error(problem)
+        raise values.OtherVariableError(f"{table.source} {problem}")
     return table.rows(is_rain)
 
 
 def _find_times(table: Table, form: GaugeForm) -> tuple[TimeColumns | None, Times | None]:
     """The stamps, and the ends of the intervals if the table states both."""
     start, end = (table.find(e, f"{e}_time", f"time_{e}", f"{e}_utc") for e in ("start", "end"))
-    if start and end and not form.time_column and not table.find("date"):
-        first, last = (parse_times(table, column, form.date_order) for column in (start, end))
-        return TimeColumns(first, (start, end), stated_offset(table, start)), last
-    return find_times(table, form.date_order, named_column(table, form.time_column)), None
+    try:
+        if start and end and not form.time_column and not table.find("date"):
+            first, last = (parse_times(table, column, form.date_order) for column in (start, end))
+            return TimeColumns(first, (start, end), stated_offset(table, start)), last
+        column = named_column(table, form.time_column)
+        return find_times(table, form.date_order, column, padded=True), None
+    except AmbiguousDatesError as error:
+        raise RainmapError(f"{error} Say which with {form_option('date_order')}.") from error
 
 
 def _station_column(table: Table, times: Times) -> str | None:
     """An `id` or `code` names stations only if times recur: it may also number the rows."""
-    if column := table.find(*STATION_COLUMNS):
+    if column := table.find(*vocabulary.STATION):
         return column
-    if (column := table.find("id", "code")) and pd.Index(times.stamps).has_duplicates:
-        is_unique = not pd.MultiIndex.from_arrays([table.text(column), times.stamps]).has_duplicates
-        return column if is_unique and len(table.distinct(column)[1]) <= len(table) / 2 else None
+    dated = ~np.isnat(times.stamps)
+    if (column := table.find(*vocabulary.CODE)) and pd.Index(times.stamps[dated]).has_duplicates:
+        pairs = pd.MultiIndex.from_arrays([table.text(column), times.stamps])[dated]
+        is_few = len(table.distinct(column)[1]) <= len(table) / 2
+        return column if is_few and not pairs.has_duplicates else None
     return None
 
 
 def _stations(
-    table: Table, station_column: str | None, columns: list[str], form: GaugeForm
-) -> tuple[list[str], list[np.ndarray]]:
-    """The names, and for each column of rain the number of each row's station."""
+    table: Table,
+    station_column: str | None,
+    columns: list[str],
+    form: GaugeForm,
+    found: TimeColumns,
+    days: Days,
+) -> tuple[list[str], list[np.ndarray], tuple[str, ...]]:
+    """The names, each row's station for each column of rain, and a lone station's other names."""
     if station_column:
         codes, texts = table.distinct(station_column)
         table.refuse(
             station_column, (texts == "").to_numpy()[codes], "so it has no station. Name it."
         )
-        return texts.tolist(), [codes.astype(np.int32)]
-    if len(columns) == 1 and (form.column or not values.names_a_station(columns[0])):
-        return [table.name], [np.zeros(len(table), np.int32)]
-    names = [_AFTER_NAME.sub("", column) for column in columns]
-    return names, [np.full(len(table), number, np.int32) for number in range(len(names))]
+        return texts.tolist(), [codes.astype(np.int32)], ()
+    is_chosen = bool(form.column) and days == "asked"
+    if len(columns) > 1 or (values.names_a_station(columns[0]) and not is_chosen):
+        names = [_AFTER_NAME.sub("", column) for column in columns]
+        return names, [np.full(len(table), number, np.int32) for number in range(len(names))], ()
+    lon, lat = stations.positions_in(table)
+    placed = ~np.isnan(lon)
+    if placed.any() and max(np.ptp(lon[placed]), np.ptp(lat[placed])) > stations.SAME_PLACE_DEGREES:
+        # As in POWER's regional files.
+        column = str(stations.coordinate_columns(table)[1])
+        table.refuse(column, ~placed, "so it has no station. Give its position.")
+        codes, points = pd.factorize(lon + 1j * lat)
+        names = [f"{table.name} {point.imag:.9g} {point.real:.9g}" for point in points]
+        return names, [codes.astype(np.int32)], ()
+    names = stations.stated_names(table.titles)
+    if _is_workbooks_own(table, found.times):
+        names += [*stations.stated_names(table.about), table.file]
+    name, *aliases = *names, table.name
+    return [name], [np.zeros(len(table), np.int32)], tuple(aliases)
 
 
-def _units(table: Table, column: str, form: GaugeForm, tahmo: bool) -> str | None:
-    stated = "mm" if tahmo else values.stated_units(table, column)
+def _is_workbooks_own(table: Table, times: Times) -> bool:
+    """Whether a sheet is named after a period, a variable or a logger's set-up, not a station."""
+    if not table.sheet or table.name not in (table.sheet, table.file):
+        return False
+    year = str(np.sort(times.stamps)[len(table) // 2].astype("M8[Y]"))
+    rest = [w for w in words(table.name) if w != year and not vocabulary.month_number(w)]
+    return table.name == table.file or set(rest) <= _SHEET_WORDS or "config" in rest
+
+
+def _places(table: Table, names: list[str], numbers: list[np.ndarray], *, may_move: bool) -> Places:
+    if len(numbers) > 1:  # coordinates beside a column for each station cannot be those of all
+        return stations.one_place_each([], table.source)
+    if all(stations.coordinate_columns(table)):
+        rows = np.ones(len(table), bool)
+        if may_move:  # only the hemisphere matters, so each station's first position will do
+            rows = ~np.isnan(stations.positions_in(table)[0])
+            rows[rows] = ~pd.Index(numbers[0][rows]).duplicated()
+        return stations.places_in(table.rows(rows), np.array(names, object)[numbers[0][rows]])
+    if len(names) > 1:
+        return stations.one_place_each([], table.source)
+    is_described = names[0] in (table.file, *stations.stated_names(table.about))
+    return stations.stated_place([*table.titles, *(table.about if is_described else ())], names[0])
+
+
+def _units(table: Table, column: str, form: GaugeForm, usual: str | None) -> str | None:
+    stated = values.stated_units(table, column)
     if stated and form.units and stated != form.units:
         logger.warning(
             "%s: %r is in %s, as it says, not %s", table.source, column, stated, form.units
         )
-    return stated or form.units
+    if usual and values.is_from_noaa(table):
+        usual = None
+    return stated or form.units or values.units_in_titles(table) or usual
 
 
 def _ask_for(table: Table, **needed: object) -> None:
@@ -267,7 +523,7 @@ def _ask_for(table: Table, **needed: object) -> None:
         "dated": "whether a daily total has the date on which its 24 hours start, or the date of "
         f"the reading that ends them ({form_option('dated', 'start')} or end)",
     }
-    if questions := [asked[name] for name in needed if needed[name]]:
+    if questions := [asked[name] for name in asked if needed.get(name)]:
         raise RainmapError(f"{table.source} does not say {'; nor '.join(questions)}.")
 
 

@@ -22,7 +22,7 @@ from rainmap.rain.gauges import stations as station_lists
 from rainmap.rain.gauges.dataset import SOURCE, read_dataset
 from rainmap.rain.gauges.form import FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.intervals import Cleaner
-from rainmap.rain.gauges.layout import Convention, Sheet, read_sheet
+from rainmap.rain.gauges.layout import Convention, Days, Sheet, read_sheet
 from rainmap.rain.gauges.record import (
     DAY_S,
     HOUR_S,
@@ -32,15 +32,17 @@ from rainmap.rain.gauges.record import (
     unbroken_runs,
     whole_windows,
 )
-from rainmap.rain.tables.dates import TIME_WORDS
+from rainmap.rain.gauges.values import NoRainError, OtherVariableError, other_variable
 from rainmap.rain.tables.reader import (
     TABLE_SUFFIXES,
     TableLike,
     check_size,
+    is_notes,
     read_tables,
     table_from_frame,
 )
-from rainmap.rain.tables.table import Table, key
+from rainmap.rain.tables.table import Table, key, words
+from rainmap.rain.tables.vocabulary import RAIN, TIME_WORDS, month_number
 
 logger = logging.getLogger(__name__)
 
@@ -97,8 +99,25 @@ def read_gauges(
 
     A damaged file among several is noted in `unreadable`. An ambiguous one stops the reading.
     """
-    form = GaugeForm.of(form)
-    found = _Found(form)
+    record, _ = read_record(gauges, stations, GaugeForm.of(form), window, "asked")
+    if record.unplaced:
+        logger.warning(
+            "No coordinates for %s: %s",
+            counted(len(record.unplaced), "station"),
+            listed(record.unplaced, 20),
+        )
+    return record
+
+
+def read_record(
+    gauges: GaugesLike,
+    stations: TableLike | None,
+    form: GaugeForm,
+    window: pd.Timedelta | None,
+    days: Days,
+) -> tuple[Gauges, list[Sheet]]:
+    """Give what `read_gauges` does, and the sheets that it was made from."""
+    found = _Found(form, days)
     unreadable = Unreadable()
     if isinstance(gauges, xr.Dataset | xr.DataArray):
         source = SOURCE
@@ -113,13 +132,17 @@ def read_gauges(
         for file in _gauge_files(paths, stations):
             found.add(file)
     if not any(sheet.batches for sheet in found.sheets):
-        if found.problems:
-            raise found.problems[0]
+        if reasons := [*found.problems, *found.passed_over]:
+            raise reasons[0]
+        held = "positions but no" if found.station_lists else "no"
         raise RainmapError(
-            f"{source}: found no rain readings. Give CSV or XLSX files of station,time,rain_mm, "
+            f"{source}: found {held} rain readings. Give tables such as station,time,rain_mm, "
             "or TAHMO API replies."
         )
+    if found.passed_over:
+        logger.info("Passed over, as holding no rain: %s", listed(found.without_rain))
 
+    found.sheets = _as_listed(found, stations)
     names, batches = _number_stations(found.sheets)
     readings = Cleaner(names, form, source).clean(batches)
     _check_labelled(readings, window, source)
@@ -130,21 +153,18 @@ def read_gauges(
         simulated=any(sheet.simulated for sheet in found.sheets),
         unreadable=sorted(unreadable),
     )
-    if record.unplaced:
-        logger.warning(
-            "No coordinates for %s: %s",
-            counted(len(record.unplaced), "station"),
-            listed(record.unplaced, 20),
-        )
-    return record
+    return record, found.sheets
 
 
 @dataclass
 class _Found:
     form: GaugeForm
+    days: Days
     sheets: list[Sheet] = field(default_factory=list)
     station_lists: list[Table] = field(default_factory=list)
     problems: list[UnreadableFileError] = field(default_factory=list)
+    passed_over: list[NoRainError] = field(default_factory=list)
+    without_rain: list[str] = field(default_factory=list)
 
     def add(self, source: Path | pd.DataFrame) -> None:
         try:
@@ -156,22 +176,70 @@ class _Found:
         except UnreadableFileError as problem:
             self.problems.append(problem)
             return
-        for table in filter(len, tables):
+        # A logger's workbook has each record twice, once as the sensors' raw counts.
+        titles = {key(table.sheet) for table in tables}
+        twice = {title.replace("processed", "raw") for title in titles if "processed" in title}
+        before, lacking = len(self.sheets), []
+        for table in tables:
             try:
-                self._add_table(table, tahmo)
+                if len(table) and key(table.sheet) not in twice:
+                    self._add_table(table, tahmo)
             except UnreadableFileError as problem:
                 self.problems.append(problem)
+            except NoRainError as problem:
+                lacking.append(problem)
+                self.without_rain.append(table.source)
+        unexplained = [error for error in lacking if not isinstance(error, OtherVariableError)]
+        if unexplained and len(self.sheets) == before:
+            raise unexplained[0]
+        self.passed_over += lacking
 
     def _add_table(self, table: Table, tahmo: bool) -> None:
-        if sheet := read_sheet(table, self.form, tahmo=tahmo):
+        try:
+            sheet = read_sheet(table, self.form, tahmo=tahmo, days=self.days)
+        except (UnreadableFileError, NoRainError) as problem:
+            if is_notes(table.sheet) or (other_variable(table) and not _names_rain(table)):
+                raise OtherVariableError(str(problem)) from problem
+            raise
+        if sheet:
             self.sheets.append(sheet)
         elif all(station_lists.coordinate_columns(turned := station_lists.upright(table))):
             self.station_lists.append(turned)
+        elif sum(bool(month_number(column)) for column in table.columns) > 1:
+            raise NoRainError(f"{table.source} has months but no days. Give daily totals.")
+        elif is_notes(table.sheet):
+            raise NoRainError(f"{table.source} holds notes, and no readings.")
         else:
             raise table.error(
                 f"has no time among its columns: {listed(table.columns, 8)}. "
                 f"Head it `time`, or name it with {form_option('time_column')}."
             )
+
+
+def _names_rain(table: Table) -> bool:
+    return any(RAIN.intersection(words(column)) for column in table.columns)
+
+
+def _as_listed(found: _Found, stations: TableLike | None) -> list[Sheet]:
+    """Call a station that has several names, such as a code and its file's, as its list does."""
+    if not any(sheet.aliases for sheet in found.sheets):
+        return found.sheets
+    lists = [] if stations is None else [station_lists.read_place_table(stations)]
+    known = {
+        station_key(text)
+        for table in (*lists, *found.station_lists)
+        for column in table.columns
+        for text in table.distinct(column)[1]
+    }
+
+    def renamed(sheet: Sheet) -> Sheet:
+        name = next((n for n in (*sheet.names, *sheet.aliases) if station_key(n) in known), None)
+        if name is None or not sheet.aliases:
+            return sheet
+        places = replace(sheet.places, names=np.full(len(sheet.places), name, object))
+        return replace(sheet, names=[name], places=places)
+
+    return list(map(renamed, found.sheets))
 
 
 def _gauge_files(paths: list[Path], stations: TableLike | None) -> list[Path]:
@@ -184,7 +252,7 @@ def _gauge_files(paths: list[Path], stations: TableLike | None) -> list[Path]:
         for file in map(Path, find_files(paths))
         if file.resolve() in named
         or (
-            file.suffix.lower() in (*GAUGE_SUFFIXES, ".xls", ".ods")  # the last two get a message
+            file.suffix.lower() in GAUGE_SUFFIXES
             and not _NOT_DATA.match(file.name)
             and file.resolve() not in passed_over
         )
@@ -216,9 +284,10 @@ def _locate(names: list[str], found: _Found, stations: TableLike | None, source:
         station_lists.places_in(table, station_lists.place_names(table, names))
         for table in found.station_lists
     ]
-    lists = [station_lists.one_place_each(beside, source)]
-    if stations is not None:
-        lists.append(station_lists.read_places(stations, names))
+    lists = [] if stations is None else [station_lists.read_places(stations, names)]
+    given = {station_key(name) for places in lists for name in places.names}
+    beside = [p[np.array([station_key(n) not in given for n in p.names], bool)] for p in beside]
+    lists.append(station_lists.one_place_each(beside, source))
     known = {
         station_key(name): (lon, lat)
         for places in lists
@@ -232,7 +301,11 @@ def _check_labelled(readings: Readings, window: pd.Timedelta | None, source: str
     seen = readings[~np.isnan(readings.mm)]
     if window is None and len(seen):
         return
-    window = window or DEFAULT_WINDOW
+    if window is None:
+        raise RainmapError(
+            f"{source} has no value of rain: every reading is missing, flagged or alone. "
+            "Check the column and its flags."
+        )
     if seen.is_daily.any() or len(whole_windows(seen, int(window.total_seconds()))):
         return
     runs = unbroken_runs(seen[seen.start % HOUR_S == 0])

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,30 +14,38 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.rain.gauges.record import station_key
+from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.reader import TableLike, read_table, table_from_frame
-from rainmap.rain.tables.table import Table, parse_degrees, parse_numbers, words
+from rainmap.rain.tables.table import Rows, Table, key, parse_degrees, parse_numbers, words
+from rainmap.rain.tables.vocabulary import LATITUDE, LONGITUDE
 
 logger = logging.getLogger(__name__)
 
-STATION_COLUMNS = (
-    *("station", "station_id", "stationid", "station_code", "station_name", "stn", "stn_id"),
-    *("station_no", "station_number", "stn_no", "wmo_id", "gauge", "gauge_id", "gauge_name"),
-    *("site", "site_id", "site_code", "site_name", "name", "location", "place"),
-)
-_NAME_COLUMNS = (*STATION_COLUMNS, "id", "code", "point", "town", "village")
-_LATITUDE = ("lat", "latitude")
-_LONGITUDE = ("lon", "long", "lng", "longitude")
-_SAME_PLACE_DEGREES = 0.01  # about a kilometre: rounding, not a move
-_MINUTES = {"min", "mins", "minute", "minutes", "mn"}
-_SECONDS = {"sec", "secs", "second", "seconds", "seconde", "secondes"}
+_NAME_COLUMNS = (*vocabulary.STATION, *vocabulary.CODE, "point", "town", "village")
+SAME_PLACE_DEGREES = 0.01  # about a kilometre: rounding, not a move
+_MINUTES = {"min", "mins", "minute", "minutes", "mn", "minuto", "minutos"}
+_SECONDS = {"sec", "secs", "second", "seconds", "seconde", "secondes", "seg", "segundos"}
 _HEMISPHERE_WORDS = {"hem", "hemi", "hemis", "hemisphere", "ns", "ew"}
 _PARTS = _MINUTES | _SECONDS | _HEMISPHERE_WORDS
 _SIDES = {
-    "n": ("n", "north", "nord"),
-    "s": ("s", "south", "sud"),
-    "e": ("e", "east", "est"),
-    "w": ("w", "west", "o", "ouest"),
+    "n": ("n", "north", "nord", "norte"),
+    "s": ("s", "south", "sud", "sur", "sul"),
+    "e": ("e", "east", "est", "este", "leste"),
+    "w": ("w", "west", "o", "ouest", "oeste"),
 }
+_JOINED = re.compile(r"(lat|long?)(?:_?(d|deg|m|min)|(s|sec))")  # as in Latd and Latm
+_PART_LETTERS = {"d": "deg", "m": "min", "s": "sec"}
+# What a block of details calls its station, the surest first.
+_NAME_LABELS = (
+    *("station_name", "nom_de_la_station", "nombre_de_la_estacion", "nome_da_estacao", "station"),
+    *("estacao", "estacion", "poste", "device_name", "site_name", "site", "nome", "nombre", "nom"),
+    *("name", "station_id", "station_code", "codigo_wmo", "codigo_estacao", "codigo", "code", "id"),
+)
+_BETWEEN_DETAILS = re.compile(r"[:=]|[ ,;]+(?=(?:lat|lon|alt|elev)\w*\W+\d|[^\s:=]+ ?[:=])", re.I)
+_STATED_ANGLE = (
+    r"\b(?i:{})\b(?: ?\(([^)]*)\))?[ .:=]*"
+    r"((?:[NSEWO] ?)?[-+]?\d(?:[\d.,°:'\"\u2032\u2019\u201d ]|(?<=\d)o)*)([A-Za-z]*)"
+)
 
 
 def read_places(source: TableLike, known: Collection[str] = ()) -> Places:
@@ -64,7 +73,7 @@ def read_places(source: TableLike, known: Collection[str] = ()) -> Places:
 
 def read_place_table(source: TableLike) -> Table:
     """With a row for each place, and columns for its position."""
-    table = upright(read_table(source, (*_LATITUDE, *_LONGITUDE)))
+    table = upright(read_table(source, (*LATITUDE, *LONGITUDE)))
     if not all(coordinate_columns(table)):
         raise table.error(
             f"has no lat and lon among its columns: {listed(table.columns, 8)}. "
@@ -78,18 +87,18 @@ def coordinate_columns(table: Table) -> tuple[str | None, str | None]:
     columns = sorted(table.columns, key=lambda column: not _PARTS.isdisjoint(_words(column)))
 
     def find(names: Sequence[str], axis: str) -> str | None:
-        loose = (column for column in columns if set(words(column)) & (set(names) - {"long"}))
-        worded = (column for column in columns if words(column)[:1] == [names[1]])
+        loose = (column for column in columns if _words(column) & (set(names) - {"long"}))
+        worded = (column for column in columns if _spelled_out(column)[:1] == [names[1]])
         return table.find(*names) or next(loose, None) or next(worded, None) or table.find(axis)
 
-    lon, lat = find(_LONGITUDE, "x"), find(_LATITUDE, "y")
+    lon, lat = find(LONGITUDE, "x"), find(LATITUDE, "y")
     return (lon, lat) if lon and lat else (None, None)  # "Long Ridge" alone is a station
 
 
 def upright(table: Table) -> Table:
     """Turn a table that has a column for each place, and rows named lat and lon."""
     labels: list[str] = list(table.text(table.columns[0])) if len(table) < 50 else []
-    if not {word for label in labels for word in words(label)[:1]} & set(_LATITUDE):
+    if not {word for label in labels for word in words(label)[:1]} & set(LATITUDE):
         return table
     turned = table.cells.iloc[:, 1:].astype(object).set_axis(labels).T.rename_axis("station")
     return replace(table, cells=table_from_frame(turned).cells, notes={})
@@ -149,13 +158,47 @@ def one_place_each(parts: Sequence[Places], source: str) -> Places:
     for part in parts:
         for name, lon, lat in zip(part.names, part.lon, part.lat, strict=True):
             _, first_lon, first_lat = first.setdefault(station_key(name), (name, lon, lat))
-            if max(abs(lon - first_lon), abs(lat - first_lat)) > _SAME_PLACE_DEGREES:
+            if max(abs(lon - first_lon), abs(lat - first_lat)) > SAME_PLACE_DEGREES:
                 raise RainmapError(
                     f"{source}: {name} is both at lat {first_lat:g}, lon {first_lon:g} and at "
                     f"lat {lat:g}, lon {lon:g}. Correct one, or give each place its own name."
                 )
     names, lons, lats = zip(*first.values(), strict=True) if first else ((), (), ())
     return Places(np.array(names, object), np.array(lons, float), np.array(lats, float))
+
+
+def stated_names(titles: Rows) -> list[str]:
+    """What a block of details such as "Station: Wa" calls its station, the surest name first."""
+    stated: dict[str, str] = {}
+    for row in titles:
+        parts = [text.strip(" ,;") for cell in row for text in _details(cell) if text.strip(" ,;")]
+        for label, value in pairwise(parts):
+            if key(value) not in (*_NAME_LABELS, *LATITUDE, *LONGITUDE, *vocabulary.YEAR):
+                stated.setdefault(key(label), value)
+    return [stated[label] for label in _NAME_LABELS if label in stated]
+
+
+def _details(cell: str) -> list[str]:
+    label, *rest = re.split("[:=]", cell, maxsplit=1)
+    return [label, *(part for text in rest for part in _BETWEEN_DETAILS.split(text))]
+
+
+def stated_place(titles: Rows, name: str) -> Places:
+    """The one position in a block of details, or no place if that is not clear."""
+    lines = [" ".join(filter(None, row)) for row in titles]
+    cells = {}
+    for labels in (LATITUDE, LONGITUDE):
+        pattern = re.compile(_STATED_ANGLE.format("|".join(labels)))
+        angles = set()
+        for note, angle, after in (found for line in lines for found in pattern.findall(line)):
+            sides = [word for word in (after, *words(note)) if _side(word)]
+            angles.add(f"{angle.strip(' ,.:')} {''.join(sides[:1]).upper()}".strip())
+        if len(angles) == 1:
+            cells[labels[0]] = list(angles)
+    try:
+        return places_in(table_from_frame(pd.DataFrame(cells)), np.array([name], object))
+    except RainmapError:
+        return one_place_each([], name)
 
 
 class _Angle(NamedTuple):
@@ -176,7 +219,7 @@ def _angles(table: Table) -> list[_Angle]:
     lon, lat = coordinate_columns(table)
     if not (lon and lat):
         return []
-    return [_angle(table, lon, "ew", _LONGITUDE, lat), _angle(table, lat, "ns", _LATITUDE, lon)]
+    return [_angle(table, lon, "ew", LONGITUDE, lat), _angle(table, lat, "ns", LATITUDE, lon)]
 
 
 def _angle(table: Table, degrees: str, sides: str, names: Sequence[str], other: str) -> _Angle:
@@ -220,7 +263,13 @@ def _angle(table: Table, degrees: str, sides: str, names: Sequence[str], other: 
 
 
 def _words(heading: str) -> set[str]:
-    return set(words(heading))
+    return set(_spelled_out(heading))
+
+
+def _spelled_out(heading: str) -> list[str]:
+    if match := _JOINED.fullmatch(key(heading)):
+        return [match[1], _PART_LETTERS[(match[2] or match[3])[0]]]
+    return words(heading)
 
 
 def _bare(heading: set[str]) -> set[str]:
@@ -237,6 +286,8 @@ def _degrees(table: Table, angle: _Angle) -> np.ndarray:
     limit = 90 if angle.sides == "ns" else 360
     degrees = parse_degrees(table, column, angle.sides)
     degrees[np.isin(abs(degrees), (999, 999.9, 9999))] = np.nan
+    if angle.sides == "ns":
+        degrees[degrees == -99] = np.nan  # CDT's mark
     negative = np.signbit(degrees)
     if angle.minutes:
         negative |= table.test(column, lambda text: text.startswith("-"))  # as in -0 and 18
@@ -257,7 +308,7 @@ def _degrees(table: Table, angle: _Angle) -> np.ndarray:
         unsure = np.where(degrees < 0, side == plus, (degrees > 0) & pd.isna(side))
         table.refuse(angle.hemisphere, unsure, f"which leaves the sign of {column!r} in doubt.")
         return np.where(side == minus, -abs(degrees), degrees)
-    if _words(table.heading(column)) & set(_SIDES[minus][:2]):
+    if _words(table.heading(column)) & (set(_SIDES[minus]) - {"o", "sur"}):
         table.refuse(column, degrees < 0, "whose sign is in doubt. Head the column lat or lon.")
         return -degrees
     return degrees

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,42 +10,53 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.rain.gauges.form import GaugeForm, form_option
 from rainmap.rain.gauges.record import REJECTED
+from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
-RAIN_WORDS = {
-    *("rain", "rainfall", "precip", "precipitation", "precipitations", "prcp", "prec", "pr"),
-    *("ppt", "rr", "prectotcorr", "pluie", "chuva", "lluvia"),
+_NOT_RAIN = {*vocabulary.WEATHER, "battery", "level", "flow", "discharge"}
+_DESCRIBING_WORDS = {
+    *("amount", "daily", "depth", "gauge", "hourly", "sum", "tot", "total", "journaliere"),
+    *("hauteur", "de", "diaria", "diario", "horaria", "horario"),
 }
-UNITS_COLUMNS = ("unit", "units")
-_WEATHER_WORDS = {
-    *("temp", "temperature", "tmax", "tmin", "t2m", "rh", "humidity", "wind", "pressure"),
-    *("radiation", "battery", "level", "flow", "discharge"),
-}
-_DESCRIBING_WORDS = {"amount", "daily", "depth", "gauge", "hourly", "sum", "tot", "total"}
-_COUNTER_WORDS = {"cumulative", "cum", "counter", "running"}
-_FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa"}
+_COUNTER_WORDS = {"cumulative", "cum", "counter", "running", "cumulee", "compteur", "contador"}
+_DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade", "max", "duration"}
+_FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa", "qualite", "calidad", "qualidade"}
+_FAULT = re.compile(r"clog|block|error|fault|bad|suspect|missing|invalid")
 _NOT_STATIONS = re.compile(
-    r"|(column|unnamed)_\d+|index|id|no|record|total|mean|average|(note|remark|comment)s?"
+    r"|(column|unnamed)_\d+|index|id|no|record|total|mean|average|(note|remark|comment)s?|"
+    r"observations?|observaciones|observacoes|moyenne|"
+    + "|".join((*vocabulary.YEAR, *vocabulary.DAY, *vocabulary.DAY_OF_YEAR, "month", "mois", "mes"))
 )
+_UNITS_IN_TITLE = re.compile(r"(?=(?:[(\[]|\b(?:in|en|em|unit[eés]*|unidade?s?)\b[: ]+)([^)\]]*))")
 _FILLS = (888.8, 999, 999.9, 999.99, 6999, 7999, 8888, 9999, 9999.9, 99999)
+_UNREAD = ("*", "acc", "accum", "accumulated", "->", "→", "↓")
 _NAMED_DEPTHS = {
     **dict.fromkeys(("t", "tr", "tr.", "trace", "traces", "<0.1", "nil"), 0.0),
-    **dict.fromkeys(("*", "**", "***", "acc", "accum", "accumulated", "->", "→", "↓"), np.nan),
+    **dict.fromkeys(("<0,1", "traza", "trazas", "traço", "traços", "ip", "néant", "nt"), 0.0),
+    **dict.fromkeys((*_UNREAD, "**", "***", "****"), np.nan),
 }
 _GOOD = {"good", "ok", "valid", "pass", "passed", "t", "trace"}
 _BAD = {
     *("bad", "suspect", "doubtful", "wrong", "error", "erroneous", "invalid", "fail", "failed"),
-    *("missing", "m", "estimated", "acc", "accumulated"),
+    *("missing", "m", "estimated", "acc", "accumulated", "e", "dubious"),
 }
 _UNIT_PATTERNS = {
-    "0.1mm": r"0[.,]1 ?mm|1/10 ?mm|tenths?\b.*mm",
-    "mm/h": r"\bmm ?(/|per)? ?(h|hr|hour)\b",
-    "mm/day": r"\bmm ?(/|per) ?(d|day)\b",
+    "0.1mm": r"0[.,]1 ?mm|1/10 ?mm|(tenths?|dixi[eè]mes?|d[eé]cim[ao]s?)\b.*mm",
+    "mm/h": r"\bmm ?(/|per)? ?(h|hr|hour|heure|hora)\b",
+    "mm/day": r"\bmm ?(/|per) ?(d|day|j|jour|d[ií]a)\b",
     "in/h": r"\b(in|inch|inches) ?(/|per) ?(h|hr|hour)\b",
-    "mm": r"\b(mm|millimet(er|re)s?)\b(?! ?/)",
+    "mm": r"\b(mm|mill?[ií]m[eè]t(er|re|ro)s?)\b(?! ?/)",
     "cm": r"\bcm\b(?! ?/)",
-    "in": r"\binch(es)?\b(?! ?/)|\bin\b(?! ?[\w/])",
+    "in": r"\b(inch(es)?|pouces|pulgadas|polegadas)\b(?! ?/)|\bin\b(?! ?[\w/])",
 }
+
+
+class NoRainError(RainmapError):
+    """A table seems to hold other variables. Beside a sheet of rain, it is passed over."""
+
+
+class OtherVariableError(NoRainError):
+    """A table says that it holds another variable. Beside any rain, it is passed over."""
 
 
 def stated_units(table: Table, column: str) -> str | None:
@@ -55,23 +67,62 @@ def stated_units(table: Table, column: str) -> str | None:
     return None if is_rate and "/" not in (units or "") else units
 
 
+def units_in_titles(table: Table) -> str | None:
+    """As in "Daily rainfall (mm)" or "Units: inches", but not "Rain days have 0.1 mm or more"."""
+    subjects = {*vocabulary.RAIN, *vocabulary.UNITS, "unites", "unidades"}
+    lines = [line.lower() for line in (*table.preamble, table.sheet) if subjects & set(words(line))]
+    found = {
+        _units_in(text)
+        for line in lines
+        for text in _UNITS_IN_TITLE.findall(line)
+        if any(re.match(pattern, text) for pattern in _UNIT_PATTERNS.values())
+    }
+    return found.pop() if len(found) == 1 else None
+
+
+def is_from_noaa(table: Table) -> bool:
+    """NOAA heads rain PRCP whether it is in mm, in tenths of a mm or in inches."""
+    keys = set(table.keys.values())
+    marks = {"prcp_attributes", "frshtt"}
+    return "prcp" in keys and bool(marks & keys or {"station", "name", "date"} <= keys)
+
+
+def other_variable(table: Table) -> str | None:
+    """The word by which a table's sheet, titles or file say that it does not hold rain."""
+    for text in (table.sheet, " ".join(table.preamble), table.file):
+        if vocabulary.RAIN & (said := set(words(text))):
+            return None
+        if text != table.sheet:  # elsewhere these may be a scratch file, Texas or Tunisia
+            said -= {"temp", "tx", "tn"}
+        if others := vocabulary.WEATHER & said:
+            return min(others)
+    return None
+
+
+@lru_cache(maxsize=2**15)
+def is_flag(column: str) -> bool:
+    return any(word in _FLAG_WORDS or word.endswith("flag") for word in words(column))
+
+
 def is_headed_as_counter(table: Table, column: str) -> bool:
     return bool(_COUNTER_WORDS.intersection(words(table.heading(column))))
 
 
 def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long: bool) -> list[str]:
     """The one column of rain, or in a table that is not `long`, perhaps one for each station."""
-    free = [c for c in table.columns if c not in taken and not _FLAG_WORDS & set(words(c))]
+    free = [c for c in table.columns if c not in taken and not is_flag(c)]
     if chosen := [column for name in form.column for column in _matching(table, free, name)]:
         if long and len(chosen) > 1:
             raise RainmapError(f"{table.source}: give only one of {listed(chosen)} as the rain.")
         return chosen
-    named = [column for column in free if RAIN_WORDS & set(words(column))]
+    named = [column for column in free if vocabulary.RAIN & set(words(column))]
+    named = [column for column in named if not _is_derived(table, column)] or named
     stations = [column for column in free if not _NOT_STATIONS.fullmatch(table.keys[column])]
-    wide = not long and not any(_WEATHER_WORDS & set(words(column)) for column in stations)
+    wide = not long and not any(_NOT_RAIN & set(words(column)) for column in stations)
+    error = RainmapError
     if form.column and "rain_mm" not in table.keys.values():
-        problem = f"has no column {listed(map(repr, form.column))}"
-    elif plain := table.find("rain_mm"):
+        problem, error = f"has no column {listed(map(repr, form.column))}", NoRainError
+    elif plain := table.find("rain_mm", "prectotcorr", "mean_amount_mm", "mean_amount"):
         return [plain]
     elif len(named) == 1 and wide and len(stations) > 1 and _may_be_a_place(table, named[0]):
         problem = f"may have a column for each station, or its rain in {named[0]!r} alone"
@@ -83,28 +134,42 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
         if len(with_units) == 1 and table.notes.get(with_units[0]):
             return with_units
         problem, free = "has several columns that may be the rain", named
-    elif value := table.find("value", "amount", "mm"):
+    elif value := table.find(*vocabulary.VALUE, "amount_mm"):
         return [value]
     elif stations and wide:
         return stations
+    elif letter := table.find("p", "pp"):  # too short to be told from a station's name, or pressure
+        if not np.nanmin(parse_numbers(table, letter), initial=np.inf) > 0:
+            return [letter]
+        problem = f"may have rain or pressure under {letter!r}"
     else:
-        problem = "has no column named as rain"
+        problem, error = "has no column named as rain", NoRainError
     if not free:
         raise table.error("has no column of rain. Add one named rain_mm.")
-    raise RainmapError(
+    raise error(
         f"{table.source} {problem}. Give {form_option('column')} one of: {listed(free, 20)}."
     )
 
 
+def _is_derived(table: Table, column: str) -> bool:
+    """Such as the peak rate, which a logger writes beside the depth."""
+    return bool((_DERIVED_WORDS | {"attributes"}) & set(words(table.heading(column))))
+
+
 def _may_be_a_place(table: Table, column: str) -> bool:
     """Such as Rain Valley."""
-    others = set(words(column)) - RAIN_WORDS - _DESCRIBING_WORDS
+    others = set(words(column)) - vocabulary.RAIN - _DESCRIBING_WORDS
     return bool(others) and not stated_units(table, column)
+
+
+def is_unread(text: str) -> bool:
+    """Whether a day's mark says that its rain is in the next reading."""
+    return text.casefold() in _UNREAD
 
 
 def names_a_station(column: str) -> bool:
     parts = set(words(column))
-    return not (parts & RAIN_WORDS or parts <= {"value", "amount", "mm"})
+    return not (parts & vocabulary.RAIN or parts <= {*vocabulary.VALUE, "p", "pp"})
 
 
 def read_values(table: Table, column: str, form: GaugeForm, *, alone: bool) -> np.ndarray:
@@ -115,7 +180,9 @@ def read_values(table: Table, column: str, form: GaugeForm, *, alone: bool) -> n
     if not form.counter:  # which passes through every number
         values[np.isin(values.astype("f4"), np.array(_FILLS, "f4"))] = np.nan
     for flags in _flag_columns(table, column, alone):
-        values[~_is_good(table, flags, form)] = REJECTED
+        values[~_is_good(table, flags, form, ~np.isnan(values))] = REJECTED
+    if attributes := table.find(f"{column} attributes"):  # GHCN's second one marks a failed check
+        values[table.test(attributes, re.compile(r"[^,]*,[A-Z]").match)] = REJECTED
     return values
 
 
@@ -125,7 +192,7 @@ def _units_in(text: str) -> str | None:
 
 
 def _units_in_rows(table: Table) -> str | None:
-    if not (column := table.find(*UNITS_COLUMNS)):
+    if not (column := table.find(*vocabulary.UNITS)):
         return None
     if len(found := set(filter(None, map(_units_in, table.distinct(column)[1])))) > 1:
         raise table.error(f"mixes units under {column!r}: {listed(sorted(found))}. Use one.")
@@ -141,20 +208,30 @@ def _matching(table: Table, columns: list[str], name: str) -> list[str]:
 
 def _flag_columns(table: Table, column: str, alone: bool) -> list[str]:
     own = set(table.keys[column].split("_"))
-    found = []
-    for other, other_key in table.keys.items():
-        if _FLAG_WORDS.intersection(parts := other_key.split("_")):
-            subject = set(parts) - _FLAG_WORDS - {"code", "control", "data"}
-            if subject <= own or (alone and subject <= RAIN_WORDS):
-                found.append(other)
+    flags = {other: set(k.split("_")) for other, k in table.keys.items() if is_flag(k)}
+    subjects = {
+        other: {w for w in parts if not (is_flag(w) or _FAULT.match(w))}
+        - {"code", "control", "data"}
+        for other, parts in flags.items()
+    }
+    found = [
+        other
+        for other, subject in subjects.items()
+        if subject == own
+        or (alone and {w for w in subject if not w.isdecimal()} <= own | vocabulary.RAIN)
+        or (subject <= own and not any(subject == set(words(c)) for c in table.columns))
+    ]
+    if not alone and sum(not subject for subject in subjects.values()) > 1:
+        beside = table.columns[table.columns.index(column) + 1 :][:1]  # each has its own "Flag"
+        found = [other for other in found if subjects[other] or other in beside]
     # A status may also be a logger's own code, which says nothing of the rain.
     if (status := table.find("status")) and table.test(status, lambda t: _flag(t) in _BAD).any():
         found.append(status)
     return found
 
 
-def _is_good(table: Table, column: str, form: GaugeForm) -> np.ndarray:
-    flags = {_flag(text) for text in table.distinct(column)[1]}
+def _is_good(table: Table, column: str, form: GaugeForm, has_value: np.ndarray) -> np.ndarray:
+    flags = {_flag(text) for text in table.rows(has_value).distinct(column)[1]}
     is_tahmo_scale = "quality" in words(column) and flags <= {"1", "2", "3", "4", "blank"}
     if "flag" in words(column) and flags == {"1", "blank"}:  # 1 may as well mean "flagged"
         is_tahmo_scale = False
@@ -163,6 +240,8 @@ def _is_good(table: Table, column: str, form: GaugeForm) -> np.ndarray:
     elif flags <= {"blank", *_GOOD, *_BAD}:
         # Where good readings are marked, an unmarked one is not known to be good.
         good = _GOOD if flags & (_GOOD - {"t", "trace"}) else {"blank", *_GOOD}
+    elif _FAULT.search(table.keys[column]) and flags <= {"0", "1", "false", "true", "blank"}:
+        good = {"0", "false", "blank"}
     elif is_tahmo_scale:
         good = {"1"}
     else:
@@ -170,7 +249,8 @@ def _is_good(table: Table, column: str, form: GaugeForm) -> np.ndarray:
             f"{table.source}: cannot tell which flags under {column!r} mark good readings: "
             f"{listed(sorted(flags), 10)}. Name each good one with {form_option('good_flag')}."
         )
-    return table.test(column, lambda text: _flag(text) in good)
+    is_known = has_value | table.test(column, lambda text: _flag(text) in _BAD - {"m", "missing"})
+    return table.test(column, lambda text: _flag(text) in good) | ~is_known
 
 
 def _flag(text: str) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
 from rainmap.core.windows import Period
+from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.table import Table, parse_numbers, words
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -17,14 +18,14 @@ NO_TIME = np.datetime64("NaT", "s")
 
 _SPREADSHEET_EPOCH = np.datetime64("1899-12-30", "s")
 _EARLIEST = np.datetime64("1800-01-01")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
+_MONTH_NAME = r"[^\W\d_]{3,10}"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:[:h.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d(?:[.,]\d+)?))?)?"
     r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)?"
 )
 _SPELLED = (
-    rf"(?P<a>\d{{1,4}}|{_MONTH_NAME})[-/. ]+(?P<b>\d\d?|{_MONTH_NAME})[-/., ]+(?P<c>\d{{1,4}})"
+    rf"(?P<a>\d{{1,4}}|{_MONTH_NAME})(?: de |er |[-/. ]+)"
+    rf"(?P<b>\d\d?|{_MONTH_NAME})(?: de |[-/., ]+)(?P<c>\d{{1,4}})"
 )
 _COMPACT = r"((?:19|20)\d\d)(\d\d)(\d\d)"
 _BEFORE_CLOCK = re.compile(rf"{_COMPACT}(?=$|[t ]|\d\d)|{_SPELLED}(?=$|[t ,_])")
@@ -32,16 +33,9 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][012]\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[-+
 _SERIAL = r"[1-7]\d{4}(?:[.,]\d+)?"
 _OFFSET = re.compile(r"(?:z|utc|gmt)? ?(?:([-+]) ?(\d\d?)(?::?([0-5]\d))?)?")
 
-_STAMP_WORDS = {"time", "timestamp", "datetime", "date", "heure", "fecha", "hora"}
-_YEAR = ("year", "yr", "yyyy", "annee")
-_MONTH = ("month", "mont", "mon", "mo", "mois")
-_DAY = ("day", "dayn", "dy", "dd", "jour")
-_DAY_OF_YEAR = ("doy", "day_of_year")
-_HOUR = ("hour", "hr", "hh")
-_MINUTE = ("minute", "minu", "min")
+_LOOKS_DATED = re.compile(rf"\d{{1,4}}[-/. ]\w+\.?[-/. ]\d|\d\d? de |{_COMPACT}")
+_DATE = ("date", "fecha", "data")
 _ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[-+] ?[\d:.]+)?")
-
-TIME_WORDS = frozenset({*_STAMP_WORDS, *_YEAR, *_DAY})  # for `read_table`
 
 
 class AmbiguousDatesError(RainmapError):
@@ -99,6 +93,8 @@ def parse_clock(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     codes, texts = table.distinct(column)
     # A workbook holds 24:00 as a duration, or as a day of its own calendar.
     texts = texts.str.lower().replace(["1 day, 0:00:00", "1900-01-01"], "24:00")
+    if texts.str.fullmatch(r"\d{3,4}").any():  # then 30 is 00:30
+        texts = texts.where(~texts.str.isdecimal(), texts.str.zfill(4))
     clock, in_utc = _since_midnight(texts)
     clock[texts.str.fullmatch(r"\d\d?\.\d+").to_numpy(bool)] = "NaT"  # 9.50: minutes or a fraction?
     return clock[codes], in_utc[codes]
@@ -172,7 +168,7 @@ def _parse_days(texts: pd.Series) -> dict[str, np.ndarray]:
 def _field_number(text: str) -> float:
     if text.isdecimal():
         return float(text)
-    return _MONTHS.index(text[:3]) + 1 if text else np.nan
+    return vocabulary.month_number(text) or np.nan
 
 
 def _since_midnight(texts: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -205,6 +201,9 @@ def _choose(
     if order is not None:
         return readings[order]
     first, *others = (name for name in readings if failures[name] == min(failures.values()))
+    if others and not failures[first]:
+        # Only the right order makes a long run of consecutive days.
+        first, *others = [n for n in (first, *others) if _run_on(readings[n])] or (first, *others)
     for other in others if not failures[first] else ():
         differs = np.zeros(len(spelled), bool)
         differs[spelled] = readings[first] != readings[other]
@@ -214,6 +213,11 @@ def _choose(
                 f"read as {first} or as {other}."
             )
     return readings[first]
+
+
+def _run_on(stamps: np.ndarray) -> bool:
+    steps = np.diff(np.unique(stamps.astype("M8[D]"))).astype(int)
+    return len(steps) > 12 and np.mean(steps == 1) > 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,43 +234,64 @@ def stated_offset(table: Table, *columns: str) -> dt.timedelta | None:
 
 
 def find_times(
-    table: Table, order: str | None = None, column: str | None = None
+    table: Table, order: str | None = None, column: str | None = None, *, padded: bool = False
 ) -> TimeColumns | None:
     """Read each row's time, or give None if the table has none.
 
     It may stand in one column, in a date and a time of day, or in year, month, day (or day of
     the year), hour and minute. `column` names the one with the date, where that is in doubt.
+    If months may be `padded` to 31 days, a day that its month lacks is NaT.
     """
-    named = [
-        name
-        for name in table.columns
-        if _STAMP_WORDS.intersection(parts := words(name)) and "zone" not in parts
-    ]
+    named = _stamp_columns(table)
+    parts = _date_parts(table)
+    named = [name for name in named if name not in parts]
     clocks = [name for name in named if name != column and _holds_clock(table, name)]
     dated = [column] if column else [name for name in named if name not in clocks]
-    parts = _date_parts(table)
-    hour = table.find(*_HOUR)
-    minute = hour and table.find(*_MINUTE)
+    hour, minute = table.find(*vocabulary.HOUR), table.find(*vocabulary.MINUTE)
+    if minute and not hour and table.keys[minute] == "min":  # a temperature, more likely
+        minute = None
 
-    if parts and not column and all(table.keys[name] == "date" for name in dated):
-        used, times = parts, _from_parts(table, parts)
+    # A date outranks a day of the year, which some count to 366 in every year.
+    beside_date = len(parts) == 3 and all(table.keys[name] in _DATE for name in dated)
+    if parts and not column and (beside_date or not dated):
+        used, times = parts, _from_parts(table, parts, padded)
     elif stamp := _choose_stamp(table, dated):
         used, times = [stamp], parse_times(table, stamp, order)
     else:
         return None
-    if (times.stamps == times.stamps.astype("M8[D]")).all() and not times.in_utc.any():
+    if not (times.stamps > times.stamps.astype("M8[D]")).any() and not times.in_utc.any():
         if len(clocks) > 1:
             raise table.error(f"has several times of day: {listed(clocks)}. Keep one.")
         if clock := next(iter(clocks), hour):
             used = [*used, clock]
-            times = _add_clock(table, times, clock, minute if clock == hour else None)
+            is_whole = table.test(clock, lambda text: len(text) <= 2).all()
+            times = _add_clock(table, times, clock, minute if clock == hour or is_whole else None)
+        elif minute and (minutes := parse_numbers(table, minute)).max() >= 60:
+            odd = ~np.isin(minutes, range(1441))
+            table.refuse(minute, odd, "which is not a minute of the day.")
+            times = Times(times.stamps + minutes.astype("m8[m]"), times.in_utc)
     every = dict.fromkeys(filter(None, [*used, *named, *parts, hour, minute]))
     return TimeColumns(times, tuple(every), stated_offset(table, *used))
 
 
+def _stamp_columns(table: Table) -> list[str]:
+    headings = {column: set(words(column)) for column in table.columns}
+    named = [c for c, parts in headings.items() if parts & vocabulary.STAMP and "zone" not in parts]
+    # "Temperature in the hour before" is no time.
+    named = [c for c in named if not headings[c] & (vocabulary.WEATHER | vocabulary.RAIN)] or named
+    if any(_looks_dated(table, column) for column in named):
+        return named
+    maybe = (c for c, parts in headings.items() if parts & vocabulary.MAYBE_STAMP)
+    return [*named, *[c for c in maybe if c not in named and _looks_dated(table, c)][:1]]
+
+
+def _looks_dated(table: Table, column: str) -> bool:
+    return bool(_LOOKS_DATED.match(str(table.cells[column].iloc[0]).strip()))
+
+
 def _holds_clock(table: Table, column: str) -> bool:
     first = table.rows(np.arange(len(table)) < 20)
-    short = first.test(column, lambda text: len(text) < 5 or ":" in text[:3] or "h" in text[:3])
+    short = first.test(column, re.compile(r".{0,4}$|.{0,2}[:h]|\d{1,4} ?[A-Za-z]+$").match)
     return bool((short & ~np.isnat(parse_clock(first, column)[0])).any())
 
 
@@ -282,26 +307,42 @@ def _choose_stamp(table: Table, dated: list[str]) -> str | None:
     if dated:
         return dated[0]
     first = table.columns[0]  # an index that was saved without a name, or under another one
-    looks_dated = re.match(r"\d{1,4}[-/.]\w{1,3}[-/.]\d", str(table.cells[first].iloc[0]).strip())
-    return first if looks_dated else None
+    is_compact = str(table.cells[first].iloc[0]).isdecimal()  # may as well be a station's code
+    return first if _looks_dated(table, first) and not is_compact else None
 
 
 def _date_parts(table: Table) -> list[str]:
-    year, month, day = (table.find(*names) for names in (_YEAR, _MONTH, _DAY))
-    if year and month and day:
+    year, month, day = (
+        table.find(*names) for names in (vocabulary.YEAR, vocabulary.MONTH, vocabulary.DAY)
+    )
+    if year and month and not day and (date := table.find(*_DATE)):
+        day = date if table.test(date, lambda text: len(text) <= 2).all() else None
+    if year and month and day and not _looks_dated(table, day):
         return [year, month, day]
-    return [year, day] if year and (day := table.find(*_DAY_OF_YEAR)) else []
+    day = table.find(*vocabulary.DAY_OF_YEAR)
+    return [year, day] if year and day and not _looks_dated(table, day) else []
 
 
-def _from_parts(table: Table, columns: list[str]) -> Times:
-    year, *month, day = (parse_numbers(table, column) for column in columns)
+def parse_months(table: Table, column: str) -> np.ndarray:
+    """Read months, by number or by name, as 1 to 12."""
+    codes, texts = table.distinct(column)
+    months = np.array([_field_number(text) for text in texts])[codes]
+    table.refuse(column, ~np.isin(months, range(1, 13)), "which is not a month.")
+    return months
+
+
+def _from_parts(table: Table, columns: list[str], padded: bool) -> Times:
+    year, day = parse_numbers(table, columns[0]), parse_numbers(table, columns[-1])
     table.refuse(columns[0], ~np.isin(year, range(1800, 2200)), "which is not a four-digit year.")
-    if month:
-        table.refuse(columns[1], ~np.isin(month[0], range(1, 13)), "which is not a month.")
-        dates = dates_from_parts(year, month[0], day)
-        invalid = np.isnat(dates)
+    if len(columns) == 3:
+        dates = dates_from_parts(year, parse_months(table, columns[1]), day)
+        invalid = np.isnat(dates) & ~(padded & np.isin(day, (29, 30, 31)))
     else:
-        new_year = dates_from_parts(year, np.ones_like(year), np.ones_like(year))
+        ones = np.ones_like(year)
+        is_short = np.isnat(dates_from_parts(year, 2 * ones, 29 * ones))
+        if 366 in day[is_short] and 60 not in day[is_short]:  # 1 March is day 61 in every year
+            day = day - (is_short & (day > 60))
+        new_year = dates_from_parts(year, ones, ones)
         dates = new_year + ((day - 1) * 86400).astype("m8[s]")
         invalid = (dates.astype("M8[Y]") != new_year) | (day % 1 != 0)
     table.refuse(columns[-1], invalid, "and there is no such day. Correct or delete the row.")

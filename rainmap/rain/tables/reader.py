@@ -1,10 +1,11 @@
-"""The one reader of CSV and XLSX files."""
+"""The one reader of text tables and workbooks."""
 
 import csv
+import io
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import TypeAlias
@@ -12,12 +13,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from rainmap.core.errors import UnreadableFileError
+from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.files import PathLike
 from rainmap.core.text import listed
-from rainmap.rain.tables.table import Table, key, tidy, tidy_column, words
-
-Rows = Sequence[Sequence[str]]
+from rainmap.rain.tables import vocabulary
+from rainmap.rain.tables.table import Rows, Table, key, tidy, tidy_column, words
 
 _MOST_ROWS_OF_UNITS = 3
 _DATE = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|\d[- ][A-Za-z]{3}[- ]\d")
@@ -26,13 +26,13 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 
 TableLike: TypeAlias = PathLike | pd.DataFrame
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *WORKBOOK_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods")
 MOST_BYTES = 2 * 10**9
 MOST_COLUMNS = 20_000
 _HEADER_WITHIN_LINES = 200
-_SEPARATORS = "\t;|,"  # the comma is last, because it may be the decimal mark
-_TOTALS = {"total", "totals", "grand_total", "sum"}
+_SEPARATORS = "\t;|, "  # the comma is late, because it may be the decimal mark
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # many an .xls is really text
+_NOTES = re.compile(r"meta_?dat\w+|metadonnees|metadados|notes?|notas|read_?me|about|info\w*")
 _WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
 
 
@@ -43,6 +43,12 @@ def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
     """
     filled = [{cell for cell in row if cell} for row in rows]
     texts = [sum(not is_value(cell) for cell in cells) for cells in filled]
+    if "time" in header_words:
+        if (above := _above_positions(rows)) is not None:
+            return above
+        for number, cells in enumerate(filled):  # other blocks of months may follow the first
+            if sum(bool(vocabulary.month_number(c)) for c in cells if c[0].isalpha()) > 2:
+                return number
     named = [
         number
         for number, cells in enumerate(filled)
@@ -55,6 +61,22 @@ def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
         last = max(named, key=lambda number: (len(filled[number]), texts[number], number))
         return filled.index(filled[last])
     return texts.index(max(texts)) if any(texts) else None
+
+
+def _above_positions(rows: Rows) -> int | None:
+    """The row of names in a CDT table, where only rows of numbers follow those of positions."""
+    filled = [(number, row) for number, row in enumerate(rows[:30]) if any(row)]
+    located = [n for n, (_, row) in enumerate(filled) if names_a_coordinate(row[0])]
+    if len(located) != 2 or not located[0]:
+        return None
+    below = [row for _, row in filled[located[0] :]]
+    details = list(takewhile(lambda row: not is_value(row[0]), below))
+    is_heading = (cell[:1].isalpha() and cell != "NA" for row in details for cell in row[1:])
+    return None if any(is_heading) or details == below else filled[located[0] - 1][0]
+
+
+def names_a_coordinate(cell: str) -> bool:
+    return next(iter(words(cell)), "") in (*vocabulary.LATITUDE, *vocabulary.LONGITUDE)
 
 
 def rows_of_units(below_header: Rows) -> Rows:
@@ -110,16 +132,11 @@ def read_tables(source: TableLike, header_words: Collection[str] = ()) -> list[T
     path = Path(source).expanduser()
     try:
         check_size(path, path.stat().st_size)
-        if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            tables = _read_workbook(path, header_words)
-        else:
-            tables = list(_read_text(path, header_words))
+        with path.open("rb") as file:
+            is_workbook = file.read(4) in _WORKBOOK_STARTS
+        tables = list((_read_workbook if is_workbook else _read_text)(path, header_words))
     except OSError as error:
         raise UnreadableFileError(path, f"{error.strerror or error}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise UnreadableFileError(
-            path, "is not UTF-8 text. Save it as CSV UTF-8 or as XLSX."
-        ) from error
     except (csv.Error, pd.errors.ParserError) as error:
         detail = str(error).strip().removeprefix("Error tokenizing data. C error: ")
         raise UnreadableFileError(
@@ -150,12 +167,15 @@ def check_size(path: Path, size: int, most: int = MOST_BYTES) -> None:
 
 
 def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
-    with path.open(encoding="utf-8-sig") as file:
+    with _open_text(path) as file:
         lines = list(islice(file, _HEADER_WITHIN_LINES))
-        for separator in _SEPARATORS:
+        if any("\0" in line.strip("\0") for line in lines[:3]):
+            raise UnreadableFileError(path, "is not text or a workbook. Save it as CSV or XLSX.")
+        for attempt, separator in enumerate(_SEPARATORS + ","):
             rows, line_ends = _split(lines, separator)
             header = find_header(rows, header_words)
-            if header is not None and (separator == "," or _is_split(rows[header:])):
+            is_last = attempt == len(_SEPARATORS)
+            if header is not None and (is_last or _is_split(rows[header:], separator)):
                 break
         else:
             return
@@ -167,59 +187,88 @@ def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
             file.readline()
         body = pd.read_csv(
             file,
-            sep=separator,
-            names=range(width + 1),  # the spare one shows a row that is too long
+            sep=r"\s+" if separator == " " else separator,
+            names=range(width + (9 if separator == " " else 1)),  # spares show a long row
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
         )
     body.index += line_ends[header] + 1
-    yield _assemble(str(path), path.stem, rows, header, body, header_words, separator == ";")
+    if separator == " ":
+        body = _aligned(path, body, len(rows[header]))
+    table = _assemble(str(path), rows, header, body, header_words)
+    yield replace(table, name=path.stem, file=path.stem, decimal_comma=separator == ";")
+
+
+def _open_text(path: Path) -> io.TextIOWrapper:
+    from bs4 import UnicodeDammit  # slow to import
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    return io.TextIOWrapper(io.BytesIO((text or "").encode()), "utf-8")
+
+
+def _aligned(path: Path, body: pd.DataFrame, width: int) -> pd.DataFrame:
+    """Spaces cannot show an empty cell, so rows must be full. A remark may follow the last."""
+    count = (body.fillna("") != "").sum(axis=1)
+    has_value = body.iloc[:, :2].fillna("").map(is_value).any(axis=1)
+    odd = has_value & ((count < width) | body[width].fillna("").map(is_value))
+    if odd.any():
+        raise UnreadableFileError(
+            path,
+            f"line {odd.idxmax()} has {count[odd.idxmax()]} cells between spaces, and the header "
+            f"{width}. Part the columns with commas or tabs.",
+        )
+    is_below = has_value[::-1].cumsum()[::-1] == 0
+    return body.loc[~is_below, : width - 1]
 
 
 def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     records = [([tidy(cell) for cell in row], reader.line_num) for row in reader]
     return [row for row, _ in records], [end for _, end in records]
 
 
-def _is_split(rows: Rows) -> bool:
-    split = [len(row) > 1 for row in rows if any(row)]
-    return split[0] and sum(split) > len(split) / 2
+def _is_split(rows: Rows, separator: str) -> bool:
+    split = [len(row) > 1 and (separator != " " or any(map(is_value, row))) for row in rows if row]
+    if separator == ",":
+        return len(rows[0]) > 1 and any(split[1:])
+    return len(rows[0]) > 1 and sum(split[1:]) + 1 > len(split) / 2
 
 
 def _read_workbook(path: Path, header_words: Collection[str]) -> list[Table]:
-    import openpyxl  # slow to import, and most tables are CSV
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(member.file_size for member in archive.infolist()))
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            sheets = {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs state a size that hides rows
-                if sheet.sheet_state == "visible":
-                    sheets[sheet.title] = [[tidy(cell) for cell in row] for row in sheet.values]
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, EOFError) as error:
-        raise UnreadableFileError(
-            path, f"is not a whole XLSX workbook ({error}). Save it again."
-        ) from error
+    with reading(str(path), "Save the workbook again."), path.open("rb") as file:
+        if path.suffix.lower() != ".xls":
+            with zipfile.ZipFile(path) as archive:
+                check_size(path, sum(member.file_size for member in archive.infolist()))
+        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+        sheets = {}
+        for sheet in book.sheets_metadata:
+            if sheet.visible == SheetVisibleEnum.Visible:
+                cells = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                sheets[sheet.name] = [[tidy(cell) for cell in row] for row in cells]
     sheets = {title: rows for title, rows in sheets.items() if any(map(any, rows))}
     tables = []
     for title, rows in sheets.items():
         header = find_header(rows[:_HEADER_WITHIN_LINES], header_words)
         if header is not None:
-            width = max(map(len, rows))
-            for row in rows:
-                row.extend([""] * (width - len(row)))
-            body = pd.DataFrame(rows[header + 1 :], columns=range(width), dtype=object)
+            body = pd.DataFrame(rows[header + 1 :], columns=range(len(rows[0])), dtype=object)
             body.index += header + 2
             source, name = str(path), path.stem
             if len(sheets) > 1:
                 source, name = f"{path}, sheet {title}", title
-            tables.append(_assemble(source, name, rows, header, body, header_words))
-    return [table for table in tables if not _is_prose(table)] or tables
+            table = _assemble(source, rows, header, body, header_words)
+            tables.append(replace(table, name=name, file=path.stem, sheet=title))
+    about = [row for title in sheets if is_notes(title) for row in sheets[title][:100]]
+    return [replace(table, about=about) for table in tables if not _is_prose(table)] or tables
+
+
+def is_notes(sheet: str) -> bool:
+    return bool(_NOTES.fullmatch(key(sheet)))
 
 
 def _is_prose(table: Table) -> bool:
@@ -230,19 +279,19 @@ def _is_prose(table: Table) -> bool:
 
 def _assemble(
     source: str,
-    name: str,
     rows: Rows,
     header: int,
     body: pd.DataFrame,
     header_words: Collection[str],
-    decimal_comma: bool = False,
 ) -> Table:
     headings = [*rows[header], *[""] * (body.shape[1] - len(rows[header]))]
     units = rows_of_units(rows[header + 1 : _HEADER_WITHIN_LINES])
     # In a list of places, a row is a place even if it has no position yet, or is called Sum.
     latitudes = []
     if "latitude" in header_words and "time" not in header_words:
-        latitudes = [n for n, text in enumerate(headings) if {"lat", "latitude"} & set(words(text))]
+        latitudes = [
+            n for n, text in enumerate(headings) if set(words(text)) & {*vocabulary.LATITUDE}
+        ]
     if latitudes and not any(any(row[n : n + 1]) for row in units for n in latitudes):
         units = []
     columns = _column_names(headings)
@@ -257,13 +306,21 @@ def _assemble(
         )
     used = [name for n, name in enumerate(columns) if headings[n] or filled[:, n].any()]
     first_named = next(number for number, text in enumerate(headings) if text)
-    wanted = filled.any(axis=1) & ~table.test(columns[first_named], headings[first_named].__eq__)
+    wanted = filled.any(axis=1)
+    for row in np.flatnonzero(table.test(columns[first_named], headings[first_named].__eq__)):
+        # Under other headings, the rows that follow mean something else.
+        pairs = zip(table.cells.iloc[row], headings, strict=True)
+        wanted[row] = any(cell and key(cell) != key(heading) for cell, heading in pairs)
     if len(used) > 1:
         for row in np.flatnonzero(wanted)[::-1]:
-            if filled[row].sum() > 1 or not is_footnote(table.cells[used[0]].iloc[row]):
+            cell = table.cells[used[0]].iloc[row]
+            is_remark = is_footnote(cell) or ("time" in header_words and cell[:1].isalpha())
+            if filled[row].sum() > 1 or not is_remark:
                 break
             wanted[row] = False
-    totals = table.test(used[0], lambda text: text[:1] in "TtGgSs" and key(text) in _TOTALS)
+    totals = table.test(
+        used[0], lambda text: text[:1] in "TtGgSs" and key(text) in vocabulary.TOTALS
+    )
     for row in np.flatnonzero(
         totals & ~filled[:, latitudes].any(axis=1)
     ):  # with a date, it is a place of that name
@@ -272,8 +329,7 @@ def _assemble(
         column: " ".join(row[number] for row in units if number < len(row)).strip()
         for number, column in enumerate(columns)
     }
-    preamble = tuple(" ".join(filter(None, row)) for row in rows[:header] if any(row))
-    return Table(source, table.cells.loc[wanted, used], name, preamble, notes, decimal_comma)
+    return Table(source, table.cells.loc[wanted, used], titles=rows[:header], notes=notes)
 
 
 def _column_names(headings: Sequence[str]) -> list[str]:

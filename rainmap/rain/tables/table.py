@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,19 +13,26 @@ import pandas as pd
 from rainmap.core.errors import UnreadableFileError
 from rainmap.core.files import PathLike, replacing
 
+Rows = Sequence[Sequence[str]]
+
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 _BLANKS = re.compile(
     r"|-+|[–—?.]|n/?a|n\.a\.?|nan|[-+]?inf(inity)?|null|none|nd|no ?data|missing|m|#.+[!?]|#n/a"
+    r"|s/?d|n/d|manquant|sin dato|sem dado|x+|/+"
 )
 _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 _ANGLE = re.compile(
-    r"([nsew]?) ?(-?)(\d+(?:\.\d+)?) ?[°o]? ?(?:(\d+(?:\.\d+)?) ?['\u2032\u2019] ?)?"
-    r"(?:(\d+(?:\.\d+)?) ?(?:\"|''|\u2032\u2032|\u201d) ?)?([nsew]?)"
+    r"([nsew]?) ?(-?)(\d+(?:\.\d+)?)(?:(?: ?[°o:d] ?| )"
+    r"(?:(\d+(?:\.\d+)?)(?:(?: ?['\u2032\u2019:] ?| )"
+    r"(?:(\d+(?:\.\d+)?) ?(?:\"|''|\u2032\u2032|\u201d)?)?)?)?)? ?([nsew]?)"
 )
+# Ouest and oeste. A small o straight after a digit is a degree sign.
+_WEST = re.compile(r"O$|^[Oo](?= ?\d)|(?<=[^\d ]) ?o$|(?i:ouest|oeste|west)$")
+_OTHER_SIDES = re.compile(r"(?:(n)or(?:th|d|te)|(s)(?:outh|u[drl])|l?(e)a?ste?)$")
 
 
 def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> None:
@@ -111,9 +118,12 @@ class Table:
     source: str  # the file, and the sheet if there are several
     cells: pd.DataFrame
     name: str = "table"  # the file's stem, or the sheet's name if there are several
-    preamble: tuple[str, ...] = ()  # the lines above the header
+    titles: Rows = ()  # the rows above the header
     notes: dict[str, str] = field(default_factory=dict)  # what stands under each heading: units
     decimal_comma: bool = False  # True where the separator leaves no doubt about "1,234"
+    file: str = ""  # the stem
+    sheet: str = ""
+    about: Rows = ()  # the rows of the workbook's sheets of notes
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -121,6 +131,11 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
+
+    @property
+    def preamble(self) -> tuple[str, ...]:
+        """The lines above the header."""
+        return tuple(" ".join(filter(None, row)) for row in self.titles if any(row))
 
     @cached_property
     def keys(self) -> dict[str, str]:
@@ -206,11 +221,11 @@ def parse_numbers(
 def parse_degrees(table: Table, column: str, hemispheres: str) -> np.ndarray:
     """Read angles such as -1.07, 1.07°W or 1°04'12"W. `hemispheres` is "ns" or "ew"."""
     codes, texts = table.distinct(column)
-    texts = texts.str.replace(",", ".").str.casefold()  # no angle reaches a thousand
+    texts = texts.str.replace(",", ".")  # no angle reaches a thousand
     degrees = _to_floats(texts)
     refused = np.zeros(len(texts), bool)
     for index in np.flatnonzero(np.isnan(degrees)):
-        if not _BLANKS.fullmatch(texts[index]):
+        if not _BLANKS.fullmatch(texts[index].casefold()):
             degrees[index] = _parse_angle(texts[index], hemispheres)
             refused[index] = np.isnan(degrees[index])
     table.refuse(
@@ -220,11 +235,14 @@ def parse_degrees(table: Table, column: str, hemispheres: str) -> np.ndarray:
 
 
 def _parse_angle(text: str, hemispheres: str) -> float:
+    text = _OTHER_SIDES.sub(r"\1\2\3", _WEST.sub("w", text).casefold())
     if not (match := _ANGLE.fullmatch(text)):
         return np.nan
     before, minus, degrees, minutes, seconds, after = match.groups()
     side = before + after
     if side not in ("", *hemispheres) or (minus and side == hemispheres[0]):
+        return np.nan
+    if max(float(minutes or 0), float(seconds or 0)) > 60 or (minutes and "." in degrees):
         return np.nan
     angle = float(degrees) + float(minutes or 0) / 60 + float(seconds or 0) / 3600
     return -angle if minus or side == hemispheres[1] else angle

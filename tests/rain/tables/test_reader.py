@@ -38,7 +38,9 @@ def test_a_name_that_holds_a_header_word_is_data(tmp_path):
     [
         (b"", "no rows under a header"),
         (b"site,rain\n", "no rows under a header"),
-        ("site,rain\nBolé,1\n".encode("cp1252"), "Save it as CSV UTF-8"),
+        (b"\x89HDF\0\0\1", "is not text or a workbook"),
+        (b"PK\3\4cut short", "damaged or cut short"),
+        (b"day rain temp\n1 0 20\n2 21\n", "line 3 has 2 cells between spaces"),
         (b"site,rain\nWa,1\nWa,1,5\n", "line 3 has more cells than the header"),
         (b"site,rain\n" + b"Wa,1\n" * 300 + b"Wa,1,5,6\n", "broken row"),
         (b'site,rain\nWa,1\n"Wa,2\n', "broken row"),
@@ -48,6 +50,13 @@ def test_broken_text_is_refused(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(UnreadableFileError, match=message):
         read_table(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_encodings(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text('"Estação",lat\n' + "Wa,1\n" * 9000 + "Bolé,9°24'N\n", encoding)
+    table = read_table(tmp_path / "a.csv")
+    assert (table.columns, [*table.cells.iloc[-1]]) == (["Estação", "lat"], ["Bolé", "9°24'N"])
 
 
 def test_a_workbook_with_notes_a_hidden_sheet_and_ragged_rows(tmp_path):

@@ -1,0 +1,251 @@
+"""The layouts of met services' registers, turned into a row for each day."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.rain import Places
+from rainmap.core.text import listed
+from rainmap.rain.gauges import stations
+from rainmap.rain.gauges.form import GaugeForm
+from rainmap.rain.gauges.values import is_flag
+from rainmap.rain.tables import vocabulary
+from rainmap.rain.tables.dates import parse_months, parse_times
+from rainmap.rain.tables.reader import is_value, names_a_coordinate
+from rainmap.rain.tables.table import Rows, Table, key, tidy_column, words
+from rainmap.rain.tables.vocabulary import month_number
+
+_NUMBERED = re.compile(r"(\D*)(\d\d?)(\D*)")
+_YEAR = re.compile(r"(?<![\d.,/-])((?:18|19|20)\d\d)(?:[-/](\d\d|\d{4}))?(?![\d/-]|[.,]\d)")
+_SUMMARY = {*vocabulary.TOTALS, "max", "maximum", "mean", "average", "moyenne", "media", "normal"}
+_FEWEST_DAYS = 28
+
+
+def without_position_rows(table: Table) -> tuple[Table, Places] | None:
+    """Part a CDT table, whose stations' positions stand in rows under the header."""
+    first = table.columns[0]
+    top = table.rows(np.arange(len(table)) < 6)
+    is_detail = np.zeros(len(table), bool)
+    is_detail[: len(top)] = np.logical_and.accumulate(~top.test(first, is_value))
+    details = table.rows(is_detail)
+    if is_detail.all() or details.test(first, names_a_coordinate).sum() != 2:
+        return None
+    turned = stations.upright(details)
+    places = stations.places_in(turned, np.array(table.columns[1:], object))
+    days = table.rows(~is_detail)
+    days.refuse(
+        first,
+        days.test(first, re.compile(r"\d{6,7}").fullmatch),
+        "which is a month, a dekad or a pentad. Give daily totals, dated as 20210310.",
+    )
+    return replace(days, cells=days.cells.rename(columns={first: "date"})), places
+
+
+def day_to_a_row(table: Table, form: GaugeForm) -> Table | None:
+    """Give `year, month, day, rain`, if a row or a column of the table holds a month or a year."""
+    return _month_rows(table, form) or _month_columns(table, form) or _year_columns(table, form)
+
+
+def _month_rows(table: Table, form: GaugeForm) -> Table | None:
+    """Columns such as Val01 to Val31, perhaps with Flag01 to Flag31."""
+    series: dict[str, dict[int, str]] = defaultdict(dict)
+    for column, its_key in table.keys.items():
+        if match := _NUMBERED.fullmatch(its_key):
+            series[key(f"{match[1]} {match[3]}")][int(match[2])] = column
+    series = {
+        name: days
+        for name, days in series.items()
+        if _FEWEST_DAYS <= len(days) == max(days) <= 31 and name != "column"
+    }
+    if not series or table.find(*vocabulary.DAY):
+        return None
+    name = next((name for name in series if name in vocabulary.RAIN), next(iter(series)))
+    days = series.pop(name)
+    if (dated := _year_and_month(table, form)) is None:
+        return None
+    table, when = dated
+
+    stacked = {"rain": list(days.values())}
+    for other, columns in series.items():
+        if "period" in other:
+            stacked["days"] = [columns.get(day, "") for day in days]
+        elif "status" in other or other in ("f", "q") or is_flag(other):
+            role = "quality" if "status" in other else "flag"
+            stacked[f"{role} {len(stacked)}"] = [columns.get(day, "") for day in days]
+    after = dict(zip(table.columns, table.columns[1:], strict=False))
+    beside = [after.get(column, "") for column in days.values()]
+    if not series and not set(beside) & set(days.values()):  # flags with no number of their own
+        stacked["flag"] = beside
+    long = _stack(table, form, stacked, when, {"day": list(days)})
+    # The heading may be all that says what was measured.
+    return replace(long, titles=[*table.titles, [name.replace("_", " ")]])
+
+
+def _year_and_month(table: Table, form: GaugeForm) -> tuple[Table, dict[str, object]] | None:
+    year, month = table.find(*vocabulary.YEAR), table.find(*vocabulary.MONTH)
+    dated = table.find("date", "data", "datahora", "fecha", "year_month", "yyyymm")
+    if year and not month and not dated:
+        month = table.find("mm")
+    if month and (year or not dated):
+        table = table.rows(table.test(month, lambda text: text and key(text) not in _SUMMARY))
+        if year or not table.test(month, _YEAR.search).all():
+            years = _filled_down(table, year) if year else _stated_year(table, table.titles)[0]
+            return table, {"year": years, "month": parse_months(table, month)}
+    if not (column := dated or month):
+        return None
+    if table.test(column, re.compile(r"\d{4}[-/]?\d\d").fullmatch).all():
+        texts = pd.Series(table.text(column))
+        return table, {"year": texts.str[:4].to_numpy(), "month": texts.str[-2:].to_numpy()}
+    if len(table.distinct(column)[1]) > 1 and not table.test(column, _may_be_a_first).all():
+        return None  # a row for each day, at stations that are numbered
+    for order in [form.date_order] if form.date_order else ["dmy", "mdy"]:
+        firsts = pd.DatetimeIndex(parse_times(table, column, order).stamps)
+        if (firsts.day == 1).all() and (firsts.nunique() == firsts.normalize().nunique()):
+            return table, {"year": firsts.year.to_numpy(), "month": firsts.month.to_numpy()}
+    return None
+
+
+def _may_be_a_first(text: str) -> bool:
+    return 1 in map(int, re.findall(r"\d+", text)[:3])
+
+
+def _month_columns(table: Table, form: GaugeForm) -> Table | None:
+    """A row for each day of the month, in one block or in several with titles between them."""
+    months = _months(table.columns)
+    if len(months) < 2 or table.find(*vocabulary.MONTH):
+        return None
+    year = table.find(*vocabulary.YEAR)
+    others = [column for column in table.columns if column not in (year, *months)]
+    day = table.find(*vocabulary.DAY, "date", "days") or next(iter(others), None)
+    if day is None or (is_day := table.test(day, _is_day)).sum() < len(table) / 2:
+        return None
+    if not year:
+        parts = list(_blocks(table, form, day, is_day))
+        cells = pd.concat([part.cells.astype(object) for part in parts])
+        return replace(parts[0], cells=cells.apply(tidy_column))
+    table.refuse(day, ~is_day & table.test(day, is_value), "which is not a day of the month.")
+    if list(months.values()) != sorted(months.values()):
+        raise table.error("has months that run into another year. Begin the columns at January.")
+    table = table.rows(is_day)
+    when = {"year": _filled_down(table, year), "day": table.text(day)}
+    return _stack(table, form, {"rain": list(months)}, when, {"month": list(months.values())})
+
+
+def _blocks(table: Table, form: GaugeForm, day: str, is_day: np.ndarray) -> Iterator[Table]:
+    """Each run of rising days, with the year, station and headings that stand above it."""
+    cells = table.cells.to_numpy(object)
+    rows = np.flatnonzero(is_day)
+    numbers = table.text(day)[rows].astype(int)
+    months, done, name = _months(table.columns), 0, None
+    for block in np.split(rows, np.flatnonzero(np.diff(numbers) <= 0) + 1):
+        titles = cells[done : block[0]].tolist()
+        for row in titles:
+            if len(own := _months(row, table.columns)) > 1:
+                months = own
+        if not done:
+            titles = [*table.titles, [day], *titles]
+        part = replace(table, cells=table.cells.iloc[block])
+        year, spans_two = _stated_year(part, titles, by_name=not done)
+        later = np.cumsum(np.diff(list(months.values()), prepend=0) < 0)
+        if later.any() != spans_two:
+            raise table.error(
+                f"leaves the year of some months in doubt, from line {part.cells.index[0]}. Title "
+                "a calendar year as 2020, and one that runs past December as 2020/21."
+            )
+        when: dict[str, object] = {"day": part.text(day)}
+        name = next(iter(stations.stated_names(titles)), name)
+        if name and not table.find(*vocabulary.STATION):
+            when["station"] = name
+        across = {"month": list(months.values()), "year": (year + later).tolist()}
+        done = block[-1] + 1
+        long = _stack(part, form, {"rain": list(months)}, when, across)
+        yield replace(
+            long, name=re.sub(rf"[ _-]*{year}[ _-]*", " ", long.name).strip() or long.file
+        )
+
+
+def _year_columns(table: Table, form: GaugeForm) -> Table | None:
+    years = [column for column in table.columns if re.fullmatch(r"(19|20)\d\d", column)]
+    month, day = table.find(*vocabulary.MONTH), table.find(*vocabulary.DAY, "date")
+    if not (years and month and day) or table.find(*vocabulary.YEAR):
+        return None
+    table = table.rows(table.test(day, _is_day))
+    when = {"month": _filled_down(table, month), "day": table.text(day)}
+    return _stack(table, form, {"rain": years}, when, {"year": years})
+
+
+def _is_day(text: str) -> bool:
+    return text.isdecimal() and 1 <= int(text) <= 31
+
+
+def _months(headings: Sequence[str], columns: Sequence[str] = ()) -> dict[str, int]:
+    """The month of each column that is headed by one: by name, by initial or by number."""
+    keys = [key(heading) for heading in headings]
+    columns = columns or headings
+    for year in (list("jfmamjjasond"), [str(month) for month in range(1, 13)]):
+        for first in range(3):
+            if [k.lstrip("0") for k in keys[first : first + 12]] == year and "13" not in keys:
+                has_dates = {"date", *vocabulary.STAMP} & set(keys[:first])
+                return {} if has_dates else dict(zip(columns[first:], range(1, 13), strict=False))
+    numbers = map(month_number, keys)
+    return {column: number for column, number in zip(columns, numbers, strict=True) if number}
+
+
+def _stated_year(table: Table, titles: Rows, *, by_name: bool = True) -> tuple[int, bool]:
+    """The year in the titles or else the sheet's or file's name, and whether it is as 2020/21."""
+    lines = [
+        " ".join(row)
+        for row in titles
+        if sum(map(is_value, row)) < 4 and _SUMMARY.isdisjoint(words(" ".join(row))[:2])
+    ]
+    labelled = [line for line in lines if set(words(line)) & set(vocabulary.YEAR)]
+    names = [[table.sheet], [table.file]] if by_name else []
+    for texts in (labelled, lines, *names):
+        found = {(int(year), bool(end)) for text in texts for year, end in _YEAR.findall(text)}
+        if len(found) == 1:
+            return found.pop()
+    raise table.error(
+        f"does not say which one year the days from line {table.cells.index[0]} are in. "
+        "Write it above them, as in Year: 2020, or add a column headed year."
+    )
+
+
+def _filled_down(table: Table, column: str) -> np.ndarray:
+    """A merged cell, or one that a typist did not repeat, holds for the rows below it."""
+    texts = pd.Series(table.text(column), dtype=object)
+    return texts.mask(texts == "").ffill().fillna("").to_numpy()
+
+
+def _stack(
+    table: Table,
+    form: GaugeForm,
+    stacked: Mapping[str, Sequence[str]],
+    by_row: Mapping[str, object],
+    by_column: Mapping[str, Sequence[object]],
+) -> Table:
+    """Give a row for each cell of the `stacked` columns, with what describes its station."""
+    if not len(table):
+        raise table.error(f"has no days under {listed(stacked['rain'], 3)}. Fill them in.")
+    width = len(stacked["rain"])
+    names = (*vocabulary.STATION, *vocabulary.CODE, *vocabulary.ELEMENT, form.station_column or "")
+    kept = {column: _filled_down(table, column) for column in filter(None, map(table.find, names))}
+    for column in filter(None, [*stations.position_columns(table), table.find(*vocabulary.UNITS)]):
+        kept[column] = table.text(column)
+
+    def repeated(values: object, rows: np.ndarray) -> pd.Categorical:
+        return tidy_column(pd.Series(np.broadcast_to(np.array(values, object), rows.max() + 1)))[
+            rows
+        ]
+
+    row, place = np.divmod(np.arange(len(table) * width), width)
+    cells = {name: repeated(values, row) for name, values in {**kept, **by_row}.items()}
+    cells |= {name: repeated(values, place) for name, values in by_column.items()}
+    for name, columns in stacked.items():
+        grid = table.cells.reindex(columns=columns).to_numpy(object)
+        cells[name] = tidy_column(pd.Series(grid.ravel(), dtype=object))
+    units = {"rain": table.notes.get(stacked["rain"][0], "")}
+    return replace(table, cells=pd.DataFrame(cells, table.cells.index[row]), notes=units)
