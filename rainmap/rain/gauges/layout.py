@@ -3,6 +3,7 @@
 import datetime as dt
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -218,7 +219,7 @@ class _Timing(NamedTuple):
     stamp: str
     is_manual: np.ndarray
     keeps_dates: bool  # no hour is known, and none is needed
-    open: dict[str, object]  # the options that the table leaves open
+    open: Mapping[str, object]  # the options that the table leaves open
 
 
 def _timing(
@@ -251,7 +252,7 @@ def _timing(
             )
         asked = {"zone": not (zone or times.in_utc.all())}
         keeps = is_extract or days == "written"
-        return _Timing(start, end, "both", np.zeros(len(table), bool), keeps, dict(asked))
+        return _Timing(start, end, "both", np.zeros(len(table), bool), keeps, asked)
 
     dates = None
     if days != "asked" and form.reading_hour is None and not form.dated:

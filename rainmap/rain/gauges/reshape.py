@@ -140,9 +140,10 @@ def _blocks(table: Table, form: GaugeForm, day: str, is_day: np.ndarray) -> Iter
     cells = table.cells.to_numpy(object)
     rows = np.flatnonzero(is_day)
     numbers = table.text(day)[rows].astype(int)
-    months, done, name = _months(table.columns), 0, None
+    done, name = 0, None
     for block in np.split(rows, np.flatnonzero(np.diff(numbers) <= 0) + 1):
         titles = cells[done : block[0]].tolist()
+        months = _months(table.columns)  # the table drops the rows that repeat its header
         for row in titles:
             if len(own := _months(row, table.columns)) > 1:
                 months = own

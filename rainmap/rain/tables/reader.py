@@ -245,11 +245,12 @@ def _read_workbook(path: Path, header_words: Collection[str]) -> list[Table]:
         if path.suffix.lower() != ".xls":
             with zipfile.ZipFile(path) as archive:
                 check_size(path, sum(member.file_size for member in archive.infolist()))
-        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(file)
         sheets = {}
         for sheet in book.sheets_metadata:
             if sheet.visible == SheetVisibleEnum.Visible:
-                cells = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                page = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                cells = page.to_python(skip_empty_area=False)
                 sheets[sheet.name] = [[tidy(cell) for cell in row] for row in cells]
     sheets = {title: rows for title, rows in sheets.items() if any(map(any, rows))}
     tables = []
@@ -306,7 +307,7 @@ def _assemble(
         )
     used = [name for n, name in enumerate(columns) if headings[n] or filled[:, n].any()]
     first_named = next(number for number, text in enumerate(headings) if text)
-    wanted = filled.any(axis=1)
+    wanted = np.array(filled.any(axis=1))
     for row in np.flatnonzero(table.test(columns[first_named], headings[first_named].__eq__)):
         # Under other headings, the rows that follow mean something else.
         pairs = zip(table.cells.iloc[row], headings, strict=True)
