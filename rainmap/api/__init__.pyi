@@ -1,4 +1,5 @@
 from ._aggregate import aggregate as aggregate
+from ._check import check as check
 from ._demo import demo as demo
 from ._download import download as download
 from ._errors import RainmapError as RainmapError

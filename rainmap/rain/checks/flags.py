@@ -1,5 +1,6 @@
 """The table of flags, and the user's say in it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ EVERY_STATION = "*"
 BY_HAND = "by hand"
 RECORD, NEIGHBOURS, MAPS, USER = "record", "neighbours", "maps", "user"
 
+_ALIKE = {"dead": "false zeros"}  # which it is called depends on the length of the record
 _ANSWERS = {
     **dict.fromkeys(("yes", "y", "true", "1", "x", "keep", "oui", "si", "sim"), "yes"),
     **dict.fromkeys(("no", "n", "false", "0", "non", "nao"), "no"),
@@ -95,18 +97,16 @@ def settle(
     for flag, (first, stop) in _located(readings, [*found, *given]):
         if first < stop:
             by_span[first, stop, flag.check] = flag
-    kept: dict[str, np.ndarray] = {BY_HAND: np.zeros(len(readings), bool)}
+    kept: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(readings), bool))
     for (first, stop, check), flag in by_span.items():
         if flag.keep == "yes":
-            if check not in kept:
-                kept[check] = np.zeros(len(readings), bool)
-            kept[check][first:stop] = True
+            kept[_ALIKE.get(check, check)][first:stop] = True
     left_out = np.zeros(len(readings), bool)
     rows = []
     for (first, stop, check), flag in sorted(by_span.items()):
         out = np.full(stop - first, flag.keep != "yes")
         if flag.keep != "no":
-            out &= ~(kept[BY_HAND][first:stop] | kept.get(check, kept[BY_HAND])[first:stop])
+            out &= ~(kept[BY_HAND][first:stop] | kept[_ALIKE.get(check, check)][first:stop])
         left_out[first:stop] |= out
         rows.append(
             (

@@ -24,11 +24,13 @@ _SHAPE = 0.8  # of the Weibull distribution of a wet day's amount
 _SHORT_DAYS = 14
 _CLOGGED_DAYS = 30
 _FEWEST_WET_DAYS = 8
-_TENTHS_TIMES, _TENTHS_REACH_MM = 6, 60  # its total over that of the usual medians; its most
+_TENTHS_TIMES = 6  # the total of the wet days, over that of their usual medians
+_TENTHS_HEAVY_MM, _TENTHS_MOST_MM = 85, 50  # a fifth of wet days pass one; in a few, any
 
 # The evidence that is needed.
-_DRY_DAY, _ZERO_MONTH, _SILENT_RECORD, _BESIDE_DRY_SEASON = 8, 6.5, 3, 4
-_SHIFTED, _TENTHS, _TENTHS_IN_SHORT, _INCHES = 12, 12, 5, 14
+_DRY_DAY, _PER_LOG_DAY, _ZERO_MONTH, _SILENT_RECORD = 9.5, 2.8, 6.5, 3.7
+_BESIDE_DRY_SEASON, _NOT_RESUMED = 4, 5  # more, and less
+_SHIFTED, _TENTHS, _TENTHS_IN_SHORT, _INCHES = 12, 12, 3, 14
 
 
 class Network:
@@ -37,6 +39,7 @@ class Network:
     def __init__(self, days: Days, stations: Places, satellite: np.ndarray | None) -> None:
         self._days, self._stations, self._satellite = days, stations, satellite
         self.near = Neighbours(stations, ~np.isnan(days.mm).all(axis=1))
+        self._dead = np.zeros(days.mm.shape, bool)
 
     def _flag(self, station: int, first: int, stop: int, check: str, reason: str) -> None:
         evidence = NEIGHBOURS if self.near.km[station, 0] <= self.near.reach_km else RECORD
@@ -57,6 +60,7 @@ class Network:
             usual = float(np.median(remote[placed]))
             far = placed & (remote > max(_FAR_KM, 2.4 * usual))
             spread = np.hypot(*(np.ptp(axis[placed & ~far]) for axis in (lon, lat))) * 111
+            far &= remote > spread / 2
             very_far = placed & (remote > max(_VERY_FAR_KM, 4 * usual, 1.5 * spread))
             reasons |= dict.fromkeys(np.flatnonzero(very_far), "")
             own = _anomalies(root(self._days.mm))
@@ -119,10 +123,7 @@ class Network:
                 if not len(days):
                     continue
                 own, expected = mm[station, days], usual[station, days]
-                # A wet valley has three times its neighbours' rain, but not such days as these.
-                if values is tenths and not (
-                    own.sum() > _TENTHS_TIMES * expected.sum() and own.max() > _TENTHS_REACH_MM
-                ):
+                if values is tenths and not _beyond_a_wet_valley(own, expected, short=short):
                     continue
                 reason = (
                     f"It may be in {name}: the median of {counted(len(days), 'wet day')} is "
@@ -187,38 +188,34 @@ class Network:
         known = ~np.isnan(self._days.mm)
         each = -np.log1p(-np.nan_to_num(chance).clip(max=0.999)) * ~dry_season
         evidence = sums_over(each, spells)
-        unlikely = np.zeros(len(spells), bool)
-        doubtful = np.flatnonzero(evidence > _SILENT_RECORD)
-        spells, evidence = spells[doubtful], evidence[doubtful]
         station, first, stop = spells.T
-        count = sums_over(known, spells)
+        count, left = sums_over(known, spells), known.sum(axis=1)[station]
         # The rains can come late, or end early.
         lenience = _BESIDE_DRY_SEASON * (sums_over(dry_season, spells) > 30)
-        needed = _DRY_DAY + 2.2 * np.log(count.clip(1, 30)) + lenience
+        needed = _DRY_DAY + _PER_LOG_DAY * np.log(count.clip(1, 30)) + lenience
         if least_mm > _ANY_MM:
             found = (evidence > 2 * needed) & (count >= _CLOGGED_DAYS)
-            # One wet day does not show that a gauge has been mended.
+            # A wet day or two does not show that a gauge has been mended.
+            long_dead = found * count + sums_over(self._dead, spells) >= 2 * _DEAD_DAYS
             goes_on = (np.diff(station) == 0) & (first[1:] - stop[:-1] <= 2)
-            found[1:] |= goes_on & (found & (count >= 2 * _DEAD_DAYS))[:-1]
-            unlikely[doubtful] = found
-            return unlikely
-        found = evidence > needed
-        silent = count == known.sum(axis=1)[station]
-        found |= silent & (evidence > _SILENT_RECORD + np.log((count / 3).clip(1)) * 1.5)
-        # The first of a month may begin on either day, as totals are dated by their start or end.
-        seconds = np.flatnonzero(self._days.starts.day == 2)
-        for spell in np.flatnonzero(~found & (count >= 26)):
-            months = seconds[(seconds >= first[spell]) & (seconds + 27 <= stop[spell])]
+            found[1:] |= goes_on & long_dead[:-1] & (evidence[1:] > 1.5)
+            return found
+        found = evidence > needed - _NOT_RESUMED * (stop == known.shape[1])
+        found |= (count == left) & (evidence > _SILENT_RECORD + 2.5 * np.log((count / 3).clip(1)))
+        # A month may begin on either day, as totals are dated by their start or their end.
+        second_days = np.flatnonzero(self._days.starts.day == 2)
+        for spell in np.flatnonzero(~found & (count >= 26) & (evidence > _ZERO_MONTH)):
+            months = second_days[(second_days >= first[spell]) & (second_days + 27 <= stop[spell])]
             most = max((each[station[spell], day : day + 29].sum() for day in months), default=0)
             found[spell] = most > _ZERO_MONTH + lenience[spell]
-        unlikely[doubtful] = found
-        return unlikely
+        return found
 
     def _flag_dry(
         self, station: int, first: int, chance: np.ndarray, dry_season: np.ndarray, least_mm: float
     ) -> None:
         """Flag only what lies in the rainy season: the dry season's zeros are true."""
         known = self._days.mm[station] >= 0
+        self._dead[station, first : first + len(chance)] |= known[first : first + len(chance)]
         own = known[first : first + len(chance)]
         dead = own.sum() >= _DEAD_DAYS or own.sum() == known.sum()
         reason = (
@@ -251,7 +248,7 @@ class Network:
         around = _anomalies(around)
         lagged = {lag: _moved(around, lag) for lag in (-1, 0, 1)}
         fit = np.fmax.reduce([_correlation(own, other, 20) for other in lagged.values()])
-        fit = np.where(fit > 0.08, fit.clip(max=0.7), np.nan)[:, None]
+        fit = np.where(fit > 0.15, fit.clip(max=0.7), np.nan)[:, None]
         misfit = {lag: (own - fit * x) ** 2 / (2 - 2 * fit**2) for lag, x in lagged.items()}
         for lag, word in ((1, "late"), (-1, "early")):
             evidence = np.nan_to_num(misfit[0] - misfit[lag]).clip(-2.5, 2.5)
@@ -260,12 +257,21 @@ class Network:
                     first, stop = 0, mm.shape[1]
                 span = np.s_[station : station + 1, first:stop]
                 moved, dated = (_correlation(own[span], lagged[n][span], 10)[0] for n in (lag, 0))
-                if moved > max(1.5 * dated, 0.08) and (mm[span] >= 0).any():
+                if moved > max(dated, 0) + 0.15 and (mm[span] >= 0).any():
                     reason = (
                         f"Its rain is dated a day {word}: the correlation with the rain around it "
                         f"is {dated:.2f} as dated, and {moved:.2f} when moved."
                     )
                     self._flag(station, first, stop, "shifted", reason)
+
+
+def _beyond_a_wet_valley(mm: np.ndarray, usual: np.ndarray, *, short: bool) -> bool:
+    """One can have three times its neighbours' rain for weeks, but not such days as these."""
+    if mm.sum() < _TENTHS_TIMES * usual.sum():
+        return False
+    if short:
+        return bool(mm.max() > _TENTHS_MOST_MM)
+    return len(mm) > 4 and bool((mm % 1 == 0).all() or np.quantile(mm, 0.8) > _TENTHS_HEAVY_MM)
 
 
 def _evidence_of_units(
@@ -277,7 +283,7 @@ def _evidence_of_units(
     tenths, inches = (
         -_SHAPE * np.log(factor) + size * (1 - factor**-_SHAPE) for factor in (10, 1 / 25.4)
     )
-    tenths, inches = tenths.clip(max=4.5 if short else 3.5), inches.clip(-8, 1.5) - 1.2
+    tenths, inches = tenths.clip(max=7 if short else 3.5), inches.clip(-8, 1.5) - 1.2
     if (whole := mm % 1 == 0).mean() < 0.5:
         tenths += whole * (2.0 if short else 0.7)
     # Gauges count in steps of 0.1 mm or a hundredth of an inch, and inches fall between them.

@@ -14,7 +14,7 @@ from rainmap.core.text import counted, listed, option
 from rainmap.core.windows import DAY, DEFAULT_WINDOW, Windows
 from rainmap.rain.checks import alone
 from rainmap.rain.checks.days import Days, row_quantile
-from rainmap.rain.checks.flags import MAPS, NO_CHECKS, Flag, FlagsLike, covered, read_flags, settle
+from rainmap.rain.checks.flags import NO_CHECKS, USER, Flag, FlagsLike, covered, read_flags, settle
 from rainmap.rain.checks.network import Network, network_lag
 from rainmap.rain.gauges.form import form_option
 from rainmap.rain.gauges.record import Gauges
@@ -37,18 +37,30 @@ class Checked:
         gauges: as they were given.
         flags: `station, start, end, check, reason, evidence, readings, mm, keep`.
         left_out: for each of `gauges.readings`, whether a flag leaves it out.
-        notes: sentences that say what was left out, and whether the whole network is in doubt.
+        warnings: sentences on what is doubtful about the whole network, or the user's flags.
         ratio: the clean gauges' total over the satellite's, or None if too little is shared.
-        units_doubt: the one of `notes` that says that the whole network seems to be in other
+        units_doubt: the one of `warnings` that says that the whole network seems to be in other
             units, if it does. No gauge is flagged for that, so amounts must not be fitted to them.
     """
 
     gauges: Gauges
     flags: pd.DataFrame
     left_out: np.ndarray
-    notes: list[str]
+    warnings: list[str]
     ratio: float | None = None
     units_doubt: str | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that say what was left out, followed by the `warnings`."""
+        return [*_left_out_notes(self.flags, self.left_out), *self.warnings]
+
+    @property
+    def by_check(self) -> pd.DataFrame:
+        applied = self.flags[self.flags["keep"] != "yes"].groupby("check", as_index=False)
+        return applied.agg(
+            stations=("station", "nunique"), flags=("check", "size"), readings=("readings", "sum")
+        )
 
     @cached_property
     def clean(self) -> Gauges:
@@ -72,21 +84,19 @@ def check_gauges(
     """Flag faulty readings from each record, its neighbours and, if given, the satellite.
 
     Args:
-        overrules: the user's table of flags, or "none" to check nothing. Without a satellite,
-            its rows that rest on the maps count only if the user has answered `keep`.
+        overrules: the user's table of flags, or "none" to check nothing. Only rows that the
+            user has answered or added count, since the gauges may have been corrected since.
     """
     if isinstance(overrules, str) and overrules == NO_CHECKS:
         return Checked(gauges, *settle(gauges, [], []), [])
     given, unknown = ([], []) if overrules is None else read_flags(overrules, gauges)
-    if satellite is None:
-        given = [flag for flag in given if flag.keep or flag.evidence != MAPS]
+    given = [flag for flag in given if flag.keep or flag.evidence == USER]
 
     found, ratio, doubts = _find(gauges, satellite)
     flags, left_out = settle(gauges, found, given)
-    notes = _left_out_notes(flags, left_out)
     if unknown:
-        notes.append(f"The table of flags names stations that were not read: {listed(unknown)}.")
-    return Checked(gauges, flags, left_out, [*notes, *doubts.values()], ratio, doubts.get("units"))
+        doubts["names"] = f"The flags name stations that were not read: {listed(unknown)}."
+    return Checked(gauges, flags, left_out, list(doubts.values()), ratio, doubts.get("units"))
 
 
 def _find(

@@ -1,0 +1,48 @@
+"""The folder of results: the flags, the clean table and the report."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.folders import ResultsFolder
+from rainmap.products.check.page import check_page
+from rainmap.rain.checks import Checked
+from rainmap.rain.tables.table import write_csv
+
+_FLAGS, _CLEAN, _PAGE = "flags.csv", "clean.csv", "report.html"
+_ROWS_AT_ONCE = 200_000
+
+
+def check_folder(path: Path, overwrite: bool) -> ResultsFolder:
+    return ResultsFolder(path, "check.json", _PAGE, (_FLAGS, _CLEAN), overwrite)
+
+
+def write_results(
+    folder: Path, checked: Checked, mapped: pd.DataFrame | None, simulated: bool
+) -> None:
+    write_csv(checked.flags, folder / _FLAGS)
+    write_csv(_clean_rows(checked), folder / _CLEAN)
+    check_page(checked, mapped, simulated).write(folder / _PAGE)
+
+
+def _clean_rows(checked: Checked) -> Iterator[pd.DataFrame]:
+    """Each row states its interval, so that the table is read again with no option."""
+    gauges, stations = checked.gauges, checked.gauges.stations
+    for first in range(0, len(gauges.readings), _ROWS_AT_ONCE):
+        some = slice(first, first + _ROWS_AT_ONCE)
+        own = gauges.readings[some]
+        rows = pd.DataFrame(
+            {
+                "station": stations.names[own.station],
+                "lat": stations.lat[own.station],
+                "lon": stations.lon[own.station],
+                "start": own.start.astype("M8[s]"),
+                "end": own.end.astype("M8[s]"),
+                "rain_mm": np.where(checked.left_out[some], np.nan, own.mm.round(6)),
+            }
+        )
+        if not len(gauges.places):
+            rows = rows.drop(columns=["lat", "lon"])
+        yield rows.assign(simulated=True) if gauges.simulated else rows
