@@ -118,7 +118,9 @@ def _picture(rain: pd.DataFrame, flags: pd.DataFrame, stations: Places, number: 
     if reported.any():
         rain = rain.iloc[reported.argmax() : len(rain) - reported[::-1].argmax()]
     misplaced = (flags["check"] == "position").any()
-    with drawing(9, 2.3) as figure:
+    with drawing(10, 2.4) as figure:
+        figure.set_layout_engine(None)  # fitting the margins would take half of the time
+        figure.subplots_adjust(0.06, 0.19, 0.88, 0.89, wspace=0.17)
         if misplaced or len(rain) > _CLOSE_UP_DAYS:
             whole, close = figure.subplots(1, 2)
             _draw_rain(whole, rain, flags, "The whole record")
@@ -131,7 +133,7 @@ def _picture(rain: pd.DataFrame, flags: pd.DataFrame, stations: Places, number: 
             first = max(min(first, len(rain) - _CLOSE_UP_DAYS), 0)
             title = "Where the longest flag starts" if len(rain) > _CLOSE_UP_DAYS else ""
             _draw_rain(close, rain.iloc[first : first + _CLOSE_UP_DAYS], flags, title, others=True)
-            figure.legend(*close.get_legend_handles_labels(), loc="outside right upper")
+            figure.legend(*close.get_legend_handles_labels(), loc="center right")
     return Picture(to_png(figure, dpi=100))
 
 

@@ -25,7 +25,7 @@ Satellite: TypeAlias = Callable[[Windows, Places], np.ndarray]
 
 _FEWEST_MM = 50  # in the wetter of the two, for a ratio to mean anything
 _DISAGREES = 2
-_TENTHS_HEAVY_MM = 150
+_TENTHS_HEAVY_MM = 150  # on a fifth of the wet days, at most gauges
 _TENTHS_RATIO, _INCHES_RATIO = 5, 1 / 15
 
 
@@ -112,9 +112,7 @@ def _find(
         alone.whole_record_units(days)
 
     # If all are in tenths, they are judged as such, so that the wettest are not blamed for it.
-    typical = _typical_heavy_day(days.mm)
-    in_tenths = typical > _TENTHS_HEAVY_MM or (_ratio(days.mm, mapped) or 1) >= _TENTHS_RATIO
-    scale = 10 if in_tenths else 1
+    scale = 10 if _all_in_tenths(readings, days.mm, mapped) else 1
     if bursts := alone.bursts(readings, scale):
         found += bursts
         days.hide(bursts)
@@ -130,14 +128,9 @@ def _find(
 
     doubts = {}
     ratio = _ratio(days.mm, mapped)
-    if ratio is not None and not 1 / _DISAGREES < ratio < _DISAGREES:
-        kind = "amounts" if _INCHES_RATIO < ratio < _TENTHS_RATIO else "units"
-        doubts[kind] = _disagreement(ratio)
-    elif ratio is None and typical > _TENTHS_HEAVY_MM:
-        doubts["units"] = (
-            f"The whole network looks too wet: most gauges have days of over {typical:.0f} mm. "
-            f"If they are in tenths of a mm, give {form_option('units', '0.1mm')}."
-        )
+    units = "0.1mm" if scale > 1 else "in" if ratio and ratio <= _INCHES_RATIO else None
+    if doubt := _disagreement(ratio, units):
+        doubts["units" if units else "amounts"] = doubt
     if mapped is not None and (lag := network_lag(days.mm, mapped)):
         doubts["dates"] = (
             f"The whole network has its rain a day {'after' if lag > 0 else 'before'} the "
@@ -146,10 +139,18 @@ def _find(
     return found + days.flags, ratio, doubts
 
 
-def _typical_heavy_day(mm: np.ndarray) -> float:
-    """The median, over at least five gauges, of the amount that a fifth of wet days exceed."""
+def _all_in_tenths(readings: Readings, mm: np.ndarray, satellite: np.ndarray | None) -> bool:
+    """Whether most gauges are far too wet, which a few absurd ones must not make it seem."""
     heavy = row_quantile(np.where(mm > 0, mm, np.nan), 0.8)
-    return float(np.nanmedian(heavy)) if (heavy > 0).sum() >= 5 else 0
+    absurd = (heavy > 0).sum() >= 5 and np.nanmedian(heavy) > _TENTHS_HEAVY_MM
+    if (ratio := _ratio(mm, satellite)) is None or satellite is None:
+        return bool(absurd)
+    wet = readings.mm[readings.mm > 0]
+    suspect = absurd or (len(wet) >= 30 and not (wet % 1).any())
+    least = _DISAGREES if suspect else _TENTHS_RATIO
+    both = mm + satellite > 0
+    caught, mapped = (np.sum(one, axis=1, where=both)[both.any(axis=1)] for one in (mm, satellite))
+    return bool(ratio >= least and np.quantile(caught, 0.6) >= least * np.quantile(mapped, 0.6))
 
 
 def _satellite_days(days: Days, gauges: Gauges, satellite: Satellite | None) -> np.ndarray | None:
@@ -170,16 +171,21 @@ def _ratio(mm: np.ndarray, satellite: np.ndarray | None) -> float | None:
     return caught / mapped if max(caught, mapped) >= _FEWEST_MM and min(caught, mapped) else None
 
 
-def _disagreement(ratio: float) -> str:
-    wetter, drier = ("gauges have", "maps") if ratio > 1 else ("maps have", "gauges")
-    note = (
-        f"The whole network disagrees with the satellite: the {wetter} "
-        f"{max(ratio, 1 / ratio):.1f} times the rain of the {drier}. No gauge is flagged for that."
-    )
-    if ratio >= _TENTHS_RATIO:
-        return f"{note} If they are in tenths of a mm, give {form_option('units', '0.1mm')}."
-    if ratio <= _INCHES_RATIO:
-        return f"{note} If they are in inches, give {form_option('units', 'in')}."
+def _disagreement(ratio: float | None, units: str | None) -> str | None:
+    if ratio is not None and not 1 / _DISAGREES < ratio < _DISAGREES:
+        wetter, drier = ("gauges have", "maps") if ratio > 1 else ("maps have", "gauges")
+        note = (
+            f"The whole network disagrees with the satellite: the {wetter} "
+            f"{max(ratio, 1 / ratio):.1f} times the rain of the {drier}."
+        )
+    elif units:
+        note = "The whole network looks far too wet."
+    else:
+        return None
+    note += " No gauge is flagged for that."
+    if units:
+        name = "inches" if units == "in" else "tenths of a mm"
+        note += f" If the gauges are in {name}, give {form_option('units', units)}."
     return note
 
 
