@@ -24,14 +24,11 @@ def skill(tuning: bool, rounds: int) -> None:
     networks = faults.real_networks(DATA)
     found, planted = Counter(), Counter()
     for name, network in networks.items():
-        scored = (
-            np.arange(len(network.lon))[0 if tuning else 1 :: 2] if len(network.lon) > 1 else [0]
-        )
-        flagged = network.flagged()[scored]
-        share = flagged.sum() / (network.mm[scored] >= 0).sum()
+        scored = np.arange(0, len(network.mm), 2) if tuning else network.held_out()
+        share = network.flagged()[scored][network.sound()[scored]].mean()
         trials = faults.trials(network, scored, rounds, seed=0 if tuning else 1000)
         spill = np.mean([trial.sound_share for trial in trials])
-        print(f"{name}: {share:.2%} of days flagged, and {spill:.2%} of sound days after planting")
+        print(f"{name}: {share:.2%} of sound days flagged, and {spill:.2%} after planting")
         for trial in trials:
             planted[trial.kind, name] += 1
             found[trial.kind, name] += trial.found

@@ -52,6 +52,14 @@ class Network:
         marked[self.mm >= 0] = check_gauges(self.gauges(), **options).left_out
         return marked
 
+    def held_out(self):
+        """The stations at which no fault was planted while the checks' limits were set."""
+        return np.arange(1, len(self.mm), 2) if len(self.mm) > 1 else np.array([0])
+
+    def sound(self):
+        """Days with a reading, but for those on which Kumasi's gaps were filled with its mean."""
+        return (self.mm >= 0) & ~np.isclose(self.mm, 3.80494, atol=1e-5)
+
     def frame(self):
         station, day = np.nonzero(self.mm >= 0)
         start = self.dates[day].tz_localize("UTC")
@@ -76,7 +84,7 @@ def simulated(stations, days, seed=0, dry_season=False):
     field = ndimage.gaussian_filter(noise, (2, 2, 0), mode="wrap")[row, column]
     field = 0.9 * field / field.std() + 0.44 * random.standard_normal(field.shape)
     dates = pd.date_range("2001-01-01", periods=days)
-    level = 1.8 + 1.8 * np.cos((dates.dayofyear.to_numpy() - 40) / 58.1) if dry_season else 0.2
+    level = 1.8 + 1.8 * np.cos((dates.day_of_year.to_numpy() - 40) / 58.1) if dry_season else 0.2
     mm = (12 * (field - level).clip(0) ** 1.5).round(1)
     names = np.array([f"G{number:04}" for number in range(stations)], object)
     return Network(names, -2.5 + 0.14 * column, 7 + 0.14 * row, dates, mm)
@@ -199,7 +207,7 @@ def trials(network, stations, rounds, seed):
         station = random.choice(stations)
         if planted := plant(spoilt, kind, station, random):
             changed, touched = planted
-            flagged, sound = spoilt.flagged(), spoilt.mm >= 0
+            flagged, sound = spoilt.flagged(), network.sound()
             sound[station] &= ~touched
             share = flagged[stations][sound[stations]].mean() if sound[stations].any() else 0
             done.append(Trial(kind, bool(flagged[station, changed].mean() >= 0.5), share))

@@ -145,8 +145,8 @@ def repeated_months(days: Days, others: np.ndarray) -> None:
             copies = [
                 (a, b) for own, a, b in pairs if own == station and _match(*sheets[0, [a, b]])
             ]
-            if len({b for _, b in copies}) > max((sheets[0] > 0).any(axis=1).sum() * 0.55, 1):
-                continue  # a made-up record
+            if any(_is_periodic(days.mm[station], edges[b] - edges[a]) for a, b in copies[:24]):
+                continue
             for a, b in copies:
                 found.add((station, a, b))
                 if _fit(*np.sqrt(sheets[:, a])) < _fit(*np.sqrt(sheets[:, b])) - 0.4:
@@ -180,6 +180,12 @@ def _match(one: np.ndarray, other: np.ndarray) -> bool:
     slips = (both & ~equal).sum()  # of the pen, or the day that a longer month adds
     enough = different >= _FEWEST_REPEATED and amounts.max() >= 2
     return bool(enough and different >= len(amounts) / 3 and slips <= different // 8)
+
+
+def _is_periodic(mm: np.ndarray, lag: int) -> bool:
+    """Whether the whole record goes round more than twice, as only a made-up one does."""
+    wet = mm[lag:] + mm[:-lag] > 0
+    return len(mm) > 2.05 * lag and wet.any() and (mm[lag:] == mm[:-lag])[wet].mean() > 0.9
 
 
 def _fit(own: np.ndarray, around: np.ndarray) -> float:

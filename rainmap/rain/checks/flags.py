@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,6 +42,8 @@ class Flag(NamedTuple):
 
 def read_flags(source: TableLike, gauges: Gauges) -> tuple[list[Flag], list[str]]:
     """The rows of a user's table, and the names in it that are not among the gauges."""
+    if not isinstance(source, pd.DataFrame) and _is_bare_header(Path(source).expanduser()):
+        return [], []
     table = read_table(source, {"station"})
     if not (station := table.find("station")) or not (keep := table.find("keep")):
         raise table.error(
@@ -72,6 +75,12 @@ def read_flags(source: TableLike, gauges: Gauges) -> tuple[list[Flag], list[str]
         for number in numbers.get(station_key(names[row]), ())
     ]
     return flags, sorted({name for name in names if station_key(name) not in numbers})
+
+
+def _is_bare_header(path: Path) -> bool:
+    """As the flags of sound gauges are."""
+    small = path.is_file() and path.stat().st_size < 200
+    return small and path.read_bytes().strip().endswith(b"keep")
 
 
 def _edges(table: Table, name: str) -> np.ndarray:

@@ -17,7 +17,7 @@ from rainmap.rain.checks.days import Days, row_quantile
 from rainmap.rain.checks.flags import NO_CHECKS, USER, Flag, FlagsLike, covered, read_flags, settle
 from rainmap.rain.checks.network import Network, network_lag
 from rainmap.rain.gauges.form import form_option
-from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gauges.record import Gauges, Readings
 
 # Gives mm as (window, place), NaN where it has none, as `RainSource.depth_at` does. It is asked
 # once, for whole days that start at a multiple of 3 hours, over the gauges' whole period.
