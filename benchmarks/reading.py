@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from rainmap.inference.plan import plan
+from rainmap.inference.target import Target
 from satpy import Scene
 
 from benchmarks.timing import Timing, compare, report, timed
@@ -20,8 +22,6 @@ from rainmap.core.regions import parse_region
 from rainmap.core.windows import Period
 from rainmap.imagery.opening import open_imagery
 from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.inference.plan import plan
-from rainmap.inference.target import Target
 from rainmap.maps.writer import writing
 from rainmap.models.model import load_model
 from tests.support.seviri_forms import write_hrit

@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+from rainmap.inference.plan import plan
+from rainmap.inference.target import Target
 
 from benchmarks.native_archive import SLOT, START, write_archive
 from benchmarks.timing import report, timed, timed_command
@@ -16,8 +18,6 @@ from rainmap.core.regions import parse_region
 from rainmap.core.windows import DEFAULT_WINDOW, Period
 from rainmap.imagery.opening import open_imagery
 from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.inference.plan import plan
-from rainmap.inference.target import Target
 from rainmap.maps.writer import writing
 from rainmap.models.model import DEFAULT_MODEL, load_model
 from tests.support import seviri_native as native

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from odc.geo.geobox import GeoBox
 
-from rainmap.core.grid import cut, enclosing, split
+from rainmap.core.grid import cut, enclosing, nominal_pixel_km, split
 from rainmap.core.rain import NODATA
 from rainmap.core.regions import Region
 from rainmap.core.windows import Windows
@@ -22,7 +22,7 @@ from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.opening import why_no_pixels
 from rainmap.imagery.prepare import Batch, Gaps, by_grid, prepare, window_inputs
-from rainmap.inference.resampling import Resampler, find_resampler
+from rainmap.inference.resampling import Resampler, find_resampler, whole_blocks
 from rainmap.maps.bands import BANDS
 from rainmap.maps.records import WindowRecord
 from rainmap.maps.staging import Stage, Staged, WindowMap
@@ -130,7 +130,10 @@ class Mapper:
             if sensor_grid not in self._resamplers:
                 if len(self._resamplers) >= 2:  # they are large, and grids seldom come back
                     del self._resamplers[next(iter(self._resamplers))]
-                self._resamplers[sensor_grid] = find_resampler(sensor_grid, self.grid, self.region)
+                margin = self.model.margin(nominal_pixel_km(sensor_grid)).before
+                self._resamplers[sensor_grid] = find_resampler(
+                    sensor_grid, self.grid, self.region, self.model.network.stride, margin
+                )
             return self._resamplers[sensor_grid]
 
     def on_device(self) -> tuple[Model, torch.device]:
@@ -152,11 +155,19 @@ class Mapper:
         needs, (height, width) = self.model.card.needs, resampler.needed.shape
         margin = self.model.margin(imagery.description.pixel_km)
         row_bytes = 4 * images_per_window(self.model, imagery) * len(windows) * width
-        for rows in split(height, max(_READ_BYTES // row_bytes, 1)):
+        stride = self.model.network.stride
+        for rows in _split(height, _READ_BYTES // row_bytes, stride):
             if (band := resampler.needed[rows]).any():
                 down, across = rows.start + np.flatnonzero(band.any(1)), np.flatnonzero(band.any(0))
-                box = cut(resampler.box, *(strip := enclosing(down, across)))
-                yield strip, prepare(imagery, windows, box, needs, margin, trust=trust)
+                tall, wide = (whole_blocks(part, stride) for part in enclosing(down, across))
+                box = cut(resampler.box, tall, wide)
+                batch = prepare(imagery, windows, box, needs, margin, trust=trust)
+                if stride > 1:  # a pixel may see all that its block sees
+                    blocks = batch.valid.reshape(
+                        len(windows), -1, stride, box.width // stride, stride
+                    )
+                    blocks &= blocks.all(axis=(2, 4), keepdims=True)
+                yield (tall, wide), batch
 
     def _gaps(
         self, job: Job, starts: Collection[dt.datetime]
@@ -178,7 +189,7 @@ class Mapper:
     ) -> None:
         """Fill `rasters`. Tiles are of one shape, so that a batch can span tiles and windows."""
         model, device = self.on_device()
-        down, across = (split(size, self.tile) for size in needed.shape)
+        down, across = (_split(size, self.tile, model.network.stride) for size in needed.shape)
         height, width = (max(part.stop - part.start for part in side) for side in (down, across))
         wanted = batch.valid & needed
         tiles = [
@@ -188,7 +199,7 @@ class Mapper:
         ]
 
         def with_margin(window: int, rows: slice, columns: slice) -> np.ndarray:
-            """A tile that is a pixel short takes one more from the north or west."""
+            """A tile that is a block short takes one more from the north or west."""
             top, left = max(rows.stop - height, 0), max(columns.stop - width, 0)
             tall, wide = height + batch.margin.total, width + batch.margin.total
             return batch.kelvin[window, ..., top : top + tall, left : left + wide]
@@ -286,6 +297,11 @@ def _no_longer_filled(old: WindowRecord, gaps: Gaps) -> bool:
 def _with_crop(fingerprint: str, imagery: Archive) -> str:
     """For a window with nodata: the same images may fill it, from files or a larger cube."""
     return f"{fingerprint}-{imagery.crop}" if imagery.crop else fingerprint
+
+
+def _split(length: int, most: int, stride: int) -> list[slice]:
+    parts = split(length // stride, max(most // stride, 1))
+    return [slice(part.start * stride, part.stop * stride) for part in parts]
 
 
 def _among(windows: Windows, starts: Collection[dt.datetime]) -> Windows:

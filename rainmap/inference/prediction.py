@@ -95,7 +95,7 @@ class Prediction:
             provenance=model.card.provenance,
         )
         tile = tile or (_SLIDING_TILE if model.network.slides else _DENSE_TILE)
-        area = box.pad(max(model.margin(sensor.pixel_km)))
+        area = box.pad(max(model.margin(sensor.pixel_km)) + model.network.stride - 1)
         return cls(imagery, windows, Mapper(model, device, region, grid, tile), run, area)
 
     @property

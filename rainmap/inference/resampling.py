@@ -44,8 +44,17 @@ class Resampler:
         return np.append(values.ravel(), values.dtype.type(nodata))[self.sources]
 
 
-def find_resampler(sensor_grid: GeoBox, map_grid: GeoBox, region: Region) -> Resampler | None:
-    """None if the sensor sees no part of the region."""
+def whole_blocks(part: slice, stride: int, first: int = 0) -> slice:
+    """Widen some rows or columns to whole blocks, one of which starts at `first`."""
+    return slice(
+        part.start - (part.start - first) % stride, part.stop + (first - part.stop) % stride
+    )
+
+
+def find_resampler(
+    sensor_grid: GeoBox, map_grid: GeoBox, region: Region, stride: int = 1, margin: int = 0
+) -> Resampler | None:
+    """None if the sensor sees no part of the region. The box is of a network's whole blocks."""
     sources = np.full(map_grid.shape.yx, -1, np.int32)
     region_pixels, corners = 0, []
     for part in tiles(map_grid.shape.yx, _BLOCK):
@@ -60,7 +69,13 @@ def find_resampler(sensor_grid: GeoBox, map_grid: GeoBox, region: Region) -> Res
     if not corners:
         return None
 
-    box_rows, box_columns = enclosing(*np.array(corners).T)
+    # Counted from the projection's origin, which no crop moves. Edges lie at whole or half pixels.
+    affine = sensor_grid.affine
+    origin = (-int(np.floor(edge + 0.3)) for edge in (affine.f / affine.e, affine.c / affine.a))
+    box_rows, box_columns = (
+        whole_blocks(part, stride, first + margin)
+        for part, first in zip(enclosing(*np.array(corners).T), origin, strict=True)
+    )
     box = cut(sensor_grid, box_rows, box_columns)
     needed = np.zeros(box.shape.yx, bool)
     for part in tiles(map_grid.shape.yx, _BLOCK):

@@ -25,6 +25,9 @@ class Network(nn.Module, ABC):
     # Working memory for one input value, which sets how many windows go in a batch.
     bytes_per_value: int = 64
     slides: bool = False  # whether each pixel is worked out alone, so that small tiles are free
+    # It answers for whole blocks of this side. A tile's margin starts at a multiple of it, counted
+    # from the origin of the sensor's projection, so that pooling always joins the same pixels.
+    stride: int = 1
 
     @abstractmethod
     def margin(self, pixel_km: float) -> Margin: ...
