@@ -8,7 +8,7 @@ from rainmap.core.errors import UsageError
 from rainmap.core.input_spec import WINDOW_CHANNEL, InputSpec
 from rainmap.core.windows import format_duration, parse_window
 from rainmap.models.architectures import CUSTOM
-from rainmap.models.custom import BorrowedNetwork
+from rainmap.models.custom import BorrowedNetwork, ModuleSpec
 from rainmap.models.model import Model as Model
 from rainmap.models.model import ModelCard
 from rainmap.models.model import load_model as load_model
@@ -19,6 +19,7 @@ def custom_model(
     *,
     interval: str | dt.timedelta,
     margin: int,
+    stride: int | None = None,
     window: str | dt.timedelta = "3h",
     channels: str | Sequence[str] = (WINDOW_CHANNEL,),
     pixel_km: tuple[float, float] | None = None,
@@ -35,6 +36,8 @@ def custom_model(
             odds of at least 1 mm of rain, as (batch, y - 2 * margin, x - 2 * margin).
         interval: The time between the images that it takes. Finer imagery is thinned.
         margin: How many pixels it looks to each side.
+        stride: The side of its coarsest cell, if it pools: 8 for three halvings. By default, the
+            trial finds it among 1, 2, 3, 4, 6, 8, 16 and 32.
         window: The time that one map covers.
         channels: The channels that it takes, in order.
         pixel_km: The smallest and the largest pixels that it suits. By default, any.
@@ -68,6 +71,8 @@ def custom_model(
         needs=InputSpec(length.to_pytimedelta(), names, step.to_pytimedelta(), pixel_km),
         decision_threshold=round(1 / (1 + math.exp(-threshold)), 12),
     )
-    network = BorrowedNetwork(module, margin, length // step, len(names), str(version))
+    network = BorrowedNetwork(
+        module, ModuleSpec(margin, length // step, len(names), stride, str(version))
+    )
     network.check()
     return Model(card, network, name or type(module).__name__)

@@ -15,7 +15,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.input_spec import InputSpec
 from rainmap.core.text import joined
 from rainmap.models.cloud_stats import FEWEST_IMAGES, CloudStats, CloudStatsLayout
-from rainmap.models.custom import ModuleNetwork
+from rainmap.models.custom import ModuleNetwork, ModuleSpec
 from rainmap.models.network import ColdCloud, ColdCloudLayout, Network
 from rainmap.models.rainrunner import RainRunner, RainRunnerLayout, RainRunnerR, RainRunnerRLayout
 
@@ -127,7 +127,9 @@ def _registered(arch: str) -> Architecture:
         module = factory(images, channels, **dataclasses.asdict(layout))
         if not isinstance(module, nn.Module) or not hasattr(module, "margin"):
             raise RainmapError(f"{whose} must be a torch module with a `margin`, in pixels.")
-        return ModuleNetwork(module, cast(int, module.margin), images, channels)
+        stride = getattr(module, "stride", None)
+        stated = stride if isinstance(stride, int) else None  # a convolution has a pair of its own
+        return ModuleNetwork(module, ModuleSpec(cast(int, module.margin), images, channels, stated))
 
     return Architecture(layout, _sized_for_imagery(build), package=packages[0])
 

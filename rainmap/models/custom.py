@@ -1,23 +1,26 @@
 """Any torch module as a network: kelvin with a margin in, log odds out."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rainmap.core.errors import UsageError
 from rainmap.core.input_spec import Margin
-from rainmap.models.fingerprint import Route, changed_routes, facts_of, fingerprint
+from rainmap.models.fingerprint import Route, changed_routes, facts_of, fingerprint, is_shared
 from rainmap.models.network import Network, Outputs, all_patches
 
 MAX_MARGIN = 512
 
+_USUAL_STRIDES = (1, 2, 3, 4, 6, 8, 16, 32)  # tried in turn, unless one is stated
 _PROBE_SHAPE = (32, 40)
-# Parts of the probe, as top, left, height and width. Odd offsets and sizes show up a stride.
-_PROBE_TILES = ((0, 0, 16, 24), (8, 16, 24, 24), (1, 3, 24, 32), (13, 6, 7, 9), (20, 21, 1, 1))
 _ROUNDING = 1e-4  # in log odds, and as a share of their size
 _CONTRACT = (
     "It must take kelvin as (batch, time, channel, y, x), and give log odds as "
@@ -25,32 +28,51 @@ _CONTRACT = (
 )
 
 
+# A global set that one trial has filled is not changed by the next, so what is found is kept.
+_shared_scratch: dict[tuple[type, ...], set[Route]] = defaultdict(set)
+
+
+@dataclass(frozen=True)
+class ModuleSpec:
+    """What is stated about a module."""
+
+    margin: int
+    images: int
+    channels: int
+    stride: int | None = None
+    version: str = ""  # stands for whatever sways it from outside, such as a file
+
+    def __post_init__(self) -> None:
+        stride = 1 if self.stride is None else self.stride
+        for name, value, least in (("margin", self.margin, 0), ("stride", stride, 1)):
+            if not isinstance(value, int | np.integer) or not least <= value <= MAX_MARGIN:
+                raise UsageError(
+                    f"A {name} is from {least} to {MAX_MARGIN} whole pixels, not {value!r}."
+                )
+
+
+class _WrongShapeError(UsageError):
+    """The module does not take input of this size. It may take another."""
+
+
 class ModuleNetwork(Network):
-    """Owns its module. `version` stands for whatever sways it from outside, such as a file."""
+    """Owns its module. Its `stride` is known once it has been checked."""
 
     bytes_per_value = 256
 
-    def __init__(
-        self, module: nn.Module, margin: int, images: int, channels: int, version: str = ""
-    ) -> None:
+    def __init__(self, module: nn.Module, spec: ModuleSpec) -> None:
         super().__init__()
-        if not isinstance(margin, int | np.integer) or not 0 <= margin <= MAX_MARGIN:
-            raise UsageError(f"A margin is from 0 to {MAX_MARGIN} whole pixels, not {margin!r}.")
-        self.module = module
-        self.pixels, self.images, self.channels, self.version = (
-            int(margin),
-            images,
-            channels,
-            version,
-        )
+        self.module, self.spec, self.pixels = module, spec, int(spec.margin)
+        self._extra = 0  # more pixels to the south and east, which make a size that it takes
         self._scratch: frozenset[Route] = frozenset()  # counters and logs, which running changes
         self._checked = b""
 
     def margin(self, pixel_km: float) -> Margin:
-        return Margin(self.pixels, self.pixels)
+        return Margin(self.pixels, self.pixels + self._extra)
 
     def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
-        return {"logit": self._logit(kelvin)}
+        logit = self._logit(kelvin)
+        return {"logit": logit[:, : logit.shape[1] - self._extra, : logit.shape[2] - self._extra]}
 
     def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
         return all_patches(kelvin, 2 * self.pixels + 1)[:, rows, columns]
@@ -62,10 +84,18 @@ class ModuleNetwork(Network):
         patches = examples[..., spare : side - spare, spare : side - spare]
         if self.training and count == 1:  # batch normalisation refuses a single value
             patches = torch.cat([patches, patches])
-        return {"logit": self._logit(patches)[:count, 0, 0]}
+        if not self._checked:
+            self.check()
+        if self.stride == 1:
+            return {"logit": self._logit(patches)[:count, 0, 0]}
+        # The patch is padded to a block. In a map, its pixel may fall anywhere in one.
+        top, left = torch.randint(self.stride, (2,)).tolist() if self.training else (0, 0)
+        more = self.stride - 1 + self._extra
+        blocks = functional.pad(patches, (left, more - left, top, more - top, 0, 0), "replicate")
+        return {"logit": self._logit(blocks)[:count, top, left]}
 
     def identity(self) -> Iterator[bytes]:
-        yield repr((self.pixels, self.version)).encode()
+        yield f"{self.pixels} {self.spec.stride} {self.spec.version}".encode()
         yield fingerprint(self.module, self._scratch)
 
     def check(self) -> None:
@@ -75,8 +105,11 @@ class ModuleNetwork(Network):
         trial = self.snapshot()
         before = facts_of(trial.module)
         with torch.random.fork_rng(devices=[]), torch.inference_mode():
-            trial._probe()
-        self._scratch = changed_routes(before, facts_of(trial.module))
+            self.stride, self._extra = trial._find_tiling()
+        scratch = changed_routes(before, facts_of(trial.module))
+        shared = _shared_scratch[tuple(map(type, self.module.modules()))]
+        shared.update(filter(is_shared, scratch))
+        self._scratch = scratch | shared
         self._checked = b"".join(self.identity())
 
     def snapshot(self) -> "ModuleNetwork":
@@ -97,7 +130,8 @@ class ModuleNetwork(Network):
         if _dtype(module) != torch.float64:
             module.float()  # 16 bits cannot tell 290 K from 291 K
         module.zero_grad()
-        twin = ModuleNetwork(module, self.pixels, self.images, self.channels, self.version)
+        twin = ModuleNetwork(module, self.spec)
+        twin.stride, twin._extra = self.stride, self._extra
         twin._scratch, twin._checked = self._scratch, self._checked
         return twin.eval()
 
@@ -109,15 +143,51 @@ class ModuleNetwork(Network):
             kind = logit.dtype if isinstance(logit, Tensor) else type(logit).__name__
             raise UsageError(f"The module gave {kind}, not a tensor of floats. {_CONTRACT}")
         if logit.shape not in (wanted, (wanted[0], 1, *wanted[1:])):
-            raise UsageError(
+            raise _WrongShapeError(
                 f"The module gave the shape {tuple(logit.shape)} for {tuple(kelvin.shape)}, where "
                 f"a margin of {self.pixels} calls for {wanted}. {_CONTRACT} Correct the margin, or "
                 "crop the output."
             )
         return logit.reshape(wanted).float()
 
-    def _probe(self) -> None:
-        kelvin = _made_up_cloud(self.images, self.channels, 2 * self.pixels)
+    def _find_tiling(self) -> tuple[int, int]:
+        """Give the least stride that leaves no seam, and the extra pixels that it calls for."""
+        failures, has_seams = [], False
+
+        @cache
+        def takes(side: int) -> bool:
+            try:
+                self._tried(_made_up_cloud(self.spec, side, side)[:1])
+            except _WrongShapeError as error:
+                failures.append(error)
+                return False
+            return True
+
+        for stride in (int(self.spec.stride),) if self.spec.stride else _USUAL_STRIDES:
+            # Input of a whole number of strides comes first, since most modules want that.
+            extras = ((more - 2 * self.pixels) % stride for more in range(stride))
+            if (extra := next((one for one in extras if takes(stride + one)), None)) is None:
+                continue
+            try:
+                if self._is_seamless(stride, extra):
+                    return stride, extra
+                has_seams = True
+            except _WrongShapeError as error:
+                failures.insert(0, error)
+        if has_seams:
+            raise UsageError(
+                "The module's answer at a pixel depends on where its tile is cut, so its maps "
+                f"would have seams. It may see further than its margin of {self.pixels}: raise "
+                "that. It may have another stride: state `stride`. Or it uses the whole tile, as "
+                "instance or group normalisation and `align_corners=True` do: replace them."
+            )
+        self._tried(_made_up_cloud(self.spec, *_PROBE_SHAPE))  # whose failure is the clearest
+        raise failures[0]
+
+    def _is_seamless(self, stride: int, extra: int) -> bool:
+        """Faults that no stride would mend are raised."""
+        rows, columns = (max(size // stride, 3) for size in _PROBE_SHAPE)  # of blocks
+        kelvin = _made_up_cloud(self.spec, rows * stride + extra, columns * stride + extra)
         whole = self._tried(kelvin)
         known = whole[whole.isfinite()]
         if not len(known):
@@ -142,16 +212,19 @@ class ModuleNetwork(Network):
                 "The module's answer for one window depends on the others in its batch. Scale by "
                 "fixed numbers, and not by the batch's own statistics."
             )
-        for top, left, height, width in _PROBE_TILES:
-            bottom, right = top + height, left + width
-            tile = kelvin[..., top : bottom + 2 * self.pixels, left : right + 2 * self.pixels]
-            if differs(self._tried(tile), whole[:, top:bottom, left:right]):
-                raise UsageError(
-                    "The module's answer at a pixel depends on where its tile is cut, so its maps "
-                    f"would have seams. Either it sees further than its margin of {self.pixels}, "
-                    "or it has a stride or a statistic of the whole tile. Raise the margin, and "
-                    "use dilation in place of a stride."
-                )
+        border = 2 * self.pixels + extra
+        for blocks in (  # odd offsets and sizes show up a longer stride
+            (0, 0, rows // 2 + 1, columns // 2 + 1),
+            (1, 0, rows, columns - 1),
+            (0, 1, rows - 1, columns),
+            (1, 1, 2, 2),
+            (rows - 1, columns - 1, rows, columns),
+        ):
+            top, left, bottom, right = (edge * stride for edge in blocks)
+            found = self._tried(kelvin[..., top : bottom + border, left : right + border])
+            if differs(found[:, : bottom - top, : right - left], whole[:, top:bottom, left:right]):
+                return False
+        return True
 
     def _tried(self, kelvin: Tensor) -> Tensor:
         try:
@@ -159,20 +232,18 @@ class ModuleNetwork(Network):
         except UsageError:
             raise
         except Exception as error:
-            raise UsageError(
+            raise _WrongShapeError(
                 f"The module failed on input of the shape {tuple(kelvin.shape)}: {error}. "
-                f"{_CONTRACT} Tiles can be of any size, so check its margin, interval, channels "
-                "and strides."
+                f"{_CONTRACT} It must take tiles of many sizes, in steps of its stride. Check its "
+                "margin, interval, channels and stride."
             ) from error
 
 
 class BorrowedNetwork(ModuleNetwork):
     """Follows the user's module as it changes, and never alters it: only copies are run."""
 
-    def __init__(
-        self, module: nn.Module, margin: int, images: int, channels: int, version: str
-    ) -> None:
-        super().__init__(module, margin, images, channels, version)
+    def __init__(self, module: nn.Module, spec: ModuleSpec) -> None:
+        super().__init__(module, spec)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise UsageError(
                 "The module has lazy layers with no weights yet. Train or load it first."
@@ -193,10 +264,11 @@ def _dtype(module: nn.Module) -> torch.dtype:
     return torch.float64 if wide else torch.float32
 
 
-def _made_up_cloud(images: int, channels: int, border: int) -> Tensor:
+def _made_up_cloud(spec: ModuleSpec, height: int, width: int) -> Tensor:
     """Two windows of drifting warm and cold patches, with grain, so that any rule is stirred."""
     generator = np.random.default_rng(0)
-    y, x = np.indices([size + border for size in _PROBE_SHAPE])
+    y, x = np.indices((height + 2 * spec.margin, width + 2 * spec.margin))
+    images, channels = spec.images, spec.channels
     phase = (
         generator.uniform(0, 6, (2, 1, 1, 1, 1)) + np.linspace(0, 1, images)[:, None, None, None]
     )

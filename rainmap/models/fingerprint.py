@@ -36,6 +36,11 @@ def changed_routes(before: Mapping[Route, str], after: Mapping[Route, str]) -> f
     return frozenset(route for route, _ in before.items() ^ after.items())
 
 
+def is_shared(route: Route) -> bool:
+    """Whether it leads out of the module's own attributes, to what every copy reads."""
+    return any(step == "class" or step.startswith(("global ", "closure ")) for step in route)
+
+
 def fingerprint(module: nn.Module, ignored: frozenset[Route]) -> bytes:
     """Whatever lies along an `ignored` route is left out."""
     kept = [

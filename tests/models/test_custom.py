@@ -96,7 +96,14 @@ def pooled(values):
         (lambda x: inner(x) > 0, "not a tensor of floats"),
         (lambda x: inner(x).sigmoid(), "probabilities"),
         (lambda x: inner(functional.avg_pool2d(x, 7, 1, 3)), "further than its margin of 2"),
-        (pooled, "stride"),
+        (
+            lambda x: inner(
+                functional.interpolate(
+                    x[:, None, ::2, ::2], scale_factor=2, mode="bilinear", align_corners=True
+                )[:, 0]
+            ),
+            "align_corners",
+        ),
         (lambda x: inner(x - x.mean((1, 2), keepdim=True)), "whole tile"),
         (lambda x: inner(x - x.mean(0)), "others in its batch"),
         (lambda x: inner(functional.dropout(x)), "two answers"),
@@ -112,7 +119,11 @@ def test_a_module_is_tried_again_once_it_has_changed():
     module = Rule(inner)
     model = wrapped(module)
     module.rule = pooled
-    with pytest.raises(UsageError, match="stride"):
+    assert api.load_model(model).network.stride == 2
+    with pytest.raises(UsageError, match="another stride"):
+        wrapped(module, stride=3)
+    module.rule = lambda x: inner(x - x.mean((1, 2), keepdim=True))
+    with pytest.raises(UsageError, match="whole tile"):
         api.predict(world().imagery, INNER, model=model)
 
 
@@ -146,6 +157,20 @@ def test_the_digest_ignores_what_does_not():
     module.eval()(torch.zeros(1, 6, 1, 5, 5)).sum().backward()
     assert {model.digest, copy.deepcopy(model).digest, wrapped(Anvil()).digest} == {before}
     assert wrapped(module, version=2).digest != before
+
+
+SHAPES = set()
+
+
+def test_a_global_that_one_trial_has_filled_is_still_ignored():
+    def recording(values):
+        SHAPES.add(values.shape)
+        return inner(values)
+
+    first, second = wrapped(Rule(recording)), wrapped(Rule(recording))
+    before = first.digest
+    second(torch.zeros(1, 6, 1, 77, 77), 3.0)
+    assert first.digest == second.digest == before
 
 
 @pytest.mark.filterwarnings("ignore")  # about tracing itself

@@ -25,8 +25,18 @@ class Wide(torch.nn.Module):
     def forward(self, kelvin):
         seen = self.normalise(self.look((kelvin.flatten(1, 2) - 270) / self.scale))
         return self.judge(getattr(torch, self.activation)(seen))
+
+class Pooled(Wide):
+    def __init__(self, images, channels):
+        super().__init__(images, channels, reach=1)
+        self.margin = 3
+
+    def forward(self, kelvin):
+        coarse = super().forward(torch.nn.functional.avg_pool3d(kelvin, (1, 2, 2)))
+        return torch.nn.functional.interpolate(coarse, scale_factor=2)[..., 1:-1, 1:-1]
 """
 ENTRY_POINTS = "[rainmap.architectures]\nWide_Net = wide_rain:Wide\nbroken = no_such_module:Net\n"
+ENTRY_POINTS += "pooled = wide_rain:Pooled\n"
 
 
 @pytest.fixture
@@ -42,6 +52,26 @@ def installed(tmp_path, monkeypatch):
     architectures._registered.cache_clear()
 
 
+def assert_has_skill(imagery, model):
+    maps = api.predict(imagery, (-1.5, 8.6, 0.4, 10.4), model=model, grid="native")
+    mm = (
+        world()
+        .hourly_mm.coarsen(time=3)
+        .sum()
+        .sel(lat=maps["lat"], lon=maps["lon"], method="nearest")
+    )
+    rain, called = mm.values >= 1, maps["rain_mask"].values == 1
+    csi_of_always_rain = rain.mean()
+    assert (rain & called).sum() / (rain | called).sum() > 1.5 * csi_of_always_rain
+
+
+def test_one_that_pools_is_trained_too(installed):
+    config = {"split": {"cross_validate": False}}
+    model = api.train(world().imagery, gauges=world().gauges(), arch="pooled", config=config).model
+    assert_has_skill(world().imagery, model)
+    assert model.network.stride == 2
+
+
 def test_it_is_trained_saved_mapped_and_then_missed(installed, tmp_path):
     imagery, path = world().write_imagery(tmp_path / "images"), tmp_path / "wide.safetensors"
     world().gauges().to_csv(gauges := tmp_path / "gauges.csv", index=False)
@@ -52,16 +82,7 @@ def test_it_is_trained_saved_mapped_and_then_missed(installed, tmp_path):
     model = api.load_model(path)
     assert model.card.layout == {"filters": 4, "reach": 2, "activation": "relu"}
     assert model.digest == api.load_model(path).digest
-    maps = api.predict(imagery, (-1.5, 8.6, 0.4, 10.4), model=path, grid="native")
-    mm = (
-        world()
-        .hourly_mm.coarsen(time=3)
-        .sum()
-        .sel(lat=maps["lat"], lon=maps["lon"], method="nearest")
-    )
-    rain, called = mm.values >= 1, maps["rain_mask"].values == 1
-    csi_of_always_rain = rain.mean()
-    assert (rain & called).sum() / (rain | called).sum() > 1.5 * csi_of_always_rain
+    assert_has_skill(imagery, path)
 
     tuned = api.train(
         imagery, gauges=gauges, from_model=path, config={"schedule": {"max_epochs": 1}}
