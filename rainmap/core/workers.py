@@ -1,7 +1,9 @@
 """Using every core, with only a few tasks under way, so that memory stays flat."""
 
+import ctypes
 import os
 import pickle
+import platform
 import queue
 import signal
 import threading
@@ -26,12 +28,34 @@ _TRIAL_SECONDS = 2.0  # of running on threads, before judging how well they do
 _WORTH_PROCESSES_SECONDS = 15.0  # of work left: each process first imports its libraries
 _BUSY_ENOUGH = 0.8  # of the threads' time
 
+# mallopt's number for each, its variable, our value, and the one at which glibc would settle.
+_MALLOC_SETTINGS = (
+    (-1, "MALLOC_TRIM_THRESHOLD_", 2**28, 2**26),
+    (-2, "MALLOC_TOP_PAD_", 2**26, 2**17),
+    (-3, "MALLOC_MMAP_THRESHOLD_", 2**25, 2**25),
+)
+
+_pools: set[object] = set()  # that are open
 _work: Callable[[Any], Any]  # in a worker process
 
 
 def core_count() -> int:
     """It heeds taskset, SLURM and a container's quota."""
     return dask.system.cpu_count()
+
+
+def keep_freed_memory(keep: bool) -> None:
+    """Have glibc keep freed arrays for reuse, or go back to returning them to the system.
+
+    Each page that it returns costs a fault when it is next used. On a dask worker, which is set
+    to return all that it can, those faults took more time than the work.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for setting, name, kept, usual in _MALLOC_SETTINGS:
+            libc.mallopt(setting, kept if keep else int(os.environ.get(name, usual)))
+        if not keep:
+            libc.malloc_trim(0)
 
 
 def memory_bytes() -> int:
@@ -104,12 +128,17 @@ class Workers(Generic[Item, Result]):
         self._processes = loky.ProcessPoolExecutor(count, initializer=_start, initargs=(work,))
 
     def __enter__(self) -> Self:
+        _pools.add(self)
+        keep_freed_memory(True)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._processes:
             self._processes.shutdown(kill_workers=error is not None)  # type: ignore[call-arg]
         self._threads.shutdown(cancel_futures=True)
+        _pools.remove(self)
+        if not _pools:
+            keep_freed_memory(False)
         if isinstance(error, BrokenExecutor):
             raise RainmapError(
                 "A worker process was stopped, perhaps for lack of memory. "
@@ -163,6 +192,7 @@ def _start(work: bytes) -> None:
     global _work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    keep_freed_memory(True)
     _work = pickle.loads(work)
 
 

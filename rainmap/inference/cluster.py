@@ -15,6 +15,7 @@ import cloudpickle
 
 from rainmap import __version__
 from rainmap.core.errors import RainmapError
+from rainmap.core.workers import keep_freed_memory
 
 try:
     import distributed
@@ -84,6 +85,7 @@ def on_cluster(
 ) -> Iterator[ClusterPool]:
     with connected(scheduler, paths) as client:
         yield ClusterPool(client, work, job_bytes)
+        client.run(keep_freed_memory, False, on_error="ignore")
 
 
 @contextmanager
@@ -156,4 +158,5 @@ def _inspect(paths: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _call(work: Callable, item: bytes) -> object:
+    keep_freed_memory(True)
     return work(pickle.loads(item))

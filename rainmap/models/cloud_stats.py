@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ def centre(field: Tensor, shape: tuple[int, ...]) -> Tensor:
     return field
 
 
+@lru_cache
 def _half_width(width: float) -> tuple[int, float]:
     """Whole pixels covered on each side of the centre pixel, and the share of the next one."""
     half = round(max(width - 1, 0) / 2, 6)  # 8.4 km / 2.8 km must not reach a fifth pixel
@@ -93,12 +95,8 @@ _SMALL_SHARE_UNDER = {200.0: 0.002, 210.0: 0.006, 225.0: 0.02, 240.0: 0.04, 285.
 
 class Field(NamedTuple):
     values: Tensor  # (batch, y, x)
-    unit: float
-    skewed: bool = True  # never negative, and mostly near zero
-
-    def scaled(self, means: Tensor) -> Tensor:
-        """Bring means of the values to a spread of about 1."""
-        return (means / self.unit).log1p_() if self.skewed else means / self.unit
+    unit: float  # which brings means of the values to a spread of about 1
+    skewed: bool = True  # never negative and mostly near zero, so its logarithm is taken
 
 
 def field_reach(texture_pixels: float) -> int:
@@ -172,7 +170,8 @@ def _under(kelvin: Tensor, level: float, softness_k: float = _SOFTNESS_K) -> Ten
 
 WIDEST_BOX_KM = 1000
 _TYPICAL_FALL_MM = 5.0
-_STACKED_VALUES = 2**17  # which still suit the cache
+_HEAD_PIXELS = 2**14  # at a time, so that their statistics stay in the cache
+_STACKED_VALUES = 2**19  # which still suit the cache
 _LEAST_SPREAD = 0.3  # a few dry days at a few gauges hardly vary, and must not set the scale
 
 
@@ -217,14 +216,19 @@ class CloudStats(Network):
         return Margin(pixels, pixels)
 
     def forward(self, kelvin: Tensor, pixel_km: float) -> Outputs:
-        maps = [field.scaled(means) for field, means in self._box_means(kelvin, pixel_km)]
-        # With statistics as the slowest axis, each map is copied whole and never transposed.
-        answers = self.head(torch.stack(maps).flatten(1).T)
-        return {name: values.reshape(maps[0].shape) for name, values in answers.items()}
+        statistics = self._statistics(kelvin, pixel_km)
+        # With statistics as the slowest axis, nothing is ever transposed in memory.
+        pixels = statistics.flatten(1).T
+        answers = [
+            self.head(some) for some in (pixels.split(_HEAD_PIXELS) if kelvin.is_cpu else [pixels])
+        ]
+        return {
+            name: torch.cat([part[name] for part in answers]).view(statistics.shape[1:])
+            for name in self.outputs
+        }
 
     def features(self, kelvin: Tensor, pixel_km: float, rows: Tensor, columns: Tensor) -> Tensor:
-        boxes = self._box_means(kelvin, pixel_km)
-        return torch.stack([field.scaled(means[:, rows, columns]) for field, means in boxes], -1)
+        return self._statistics(kelvin, pixel_km, (rows, columns)).movedim(0, -1).contiguous()
 
     def head(self, examples: Tensor) -> Outputs:
         weight = self.hidden.weight / self.spread  # cheaper than standardising every pixel
@@ -232,18 +236,25 @@ class CloudStats(Network):
         logit, depth = self.heads(hidden.relu_()).unbind(-1)
         return {"logit": logit, "amount": _TYPICAL_FALL_MM * functional.softplus(depth)}
 
-    def _box_means(self, kelvin: Tensor, pixel_km: float) -> Iterator[tuple[Field, Tensor]]:
+    def _statistics(self, kelvin: Tensor, pixel_km: float, at: tuple[Tensor, ...] = ()) -> Tensor:
+        """As (statistic, batch, y, x) or, `at` rows and columns, as (statistic, batch, pixel)."""
         height, width = (size - self.margin(pixel_km).total for size in kelvin.shape[-2:])
         boxes = [box_km / pixel_km for box_km in self.layout.box_km]
+        shape = (len(kelvin), *(at[0].shape if at else (height, width)))
+        statistics = kelvin.new_empty(len(self.typical) // len(boxes), len(boxes), *shape)
 
         def around(values: Tensor, box: float) -> Tensor:
             return centre(values, (height + 2 * reach(box), width + 2 * reach(box)))
 
-        # On a small tile a call costs more than its arithmetic, so fields share their calls.
+        # Fields share their calls, since every call takes a turn at the GIL from other threads.
         fields = cloud_fields(kelvin, self.layout.texture_km / pixel_km)
-        while some := list(islice(fields, max(_STACKED_VALUES // kelvin[:, 0, 0].numel(), 1))):
-            trimmed = [around(field.values, max(boxes)) for field in some]
-            stack = torch.stack(trimmed) if len(some) > 1 else trimmed[0][None]
-            means = [box_mean(around(stack, box), box) for box in boxes]
-            for field, *own in zip(some, *means, strict=True):
-                yield from ((field, one) for one in own)
+        for block in statistics.split(max(_STACKED_VALUES // kelvin[:, 0, 0].numel(), 1)):
+            some = list(islice(fields, len(block)))
+            stack = torch.stack([around(field.values, max(boxes)) for field in some])
+            units = kelvin.new_tensor([field.unit for field in some]).view(-1, *[1] * len(shape))
+            for box, scaled in zip(boxes, block.unbind(1), strict=True):
+                torch.div(box_mean(around(stack, box), box)[..., *at], units, out=scaled)
+            for field, scaled in zip(some, block, strict=True):
+                if field.skewed:
+                    scaled.log1p_()
+        return statistics.flatten(0, 1)
