@@ -165,7 +165,7 @@ def write_if_changed(path: Path, content: bytes, *, durable: bool = False) -> No
     write_whole(path, content, durable=durable)
 
 
-def remove(files: Iterable[Path], root: Path) -> None:
+def remove(files: Iterable[Path], root: Path, *, durable: bool = False) -> None:
     """Delete files, and then the folders below `root` that this leaves empty."""
     folders = set()
     for path in files:
@@ -173,6 +173,8 @@ def remove(files: Iterable[Path], root: Path) -> None:
         folders.add(path.parent)
     for folder in folders:
         with suppress(OSError):
+            if durable:
+                force_to_disk(folder)
             while folder != root:
                 folder.rmdir()
                 folder = folder.parent

@@ -10,6 +10,7 @@ import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
+from h5py._objects import phil
 from isal import isal_zlib
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
 
@@ -20,7 +21,11 @@ _SHUFFLED = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
 
 
 class _LibraryLock(threading.local):
-    """xarray's own lock, since callers use xarray on other threads, but made re-entrant."""
+    """xarray's own lock, since callers use xarray on other threads, but made re-entrant.
+
+    It also holds h5py's. That library calls HDF5 on whichever thread frees one of its objects,
+    and its older versions do not take their own lock to read or write a raw chunk.
+    """
 
     depth = 0
 
@@ -28,8 +33,10 @@ class _LibraryLock(threading.local):
         if not self.depth:
             NETCDF4_PYTHON_LOCK.acquire()
         self.depth += 1
+        phil.__enter__()
 
     def __exit__(self, *error: object) -> None:
+        phil.__exit__(*error)
         self.depth -= 1
         if not self.depth:
             NETCDF4_PYTHON_LOCK.release()

@@ -20,6 +20,7 @@ from rainmap.core.windows import Windows
 from rainmap.core.workers import Workers
 from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
+from rainmap.imagery.faults import JUMP, REASONS
 from rainmap.imagery.opening import why_no_pixels
 from rainmap.imagery.prepare import Batch, Gaps, by_grid, prepare, window_inputs
 from rainmap.inference.resampling import Resampler, find_resampler, whole_blocks
@@ -263,9 +264,16 @@ class Mapper:
     ) -> bool:
         """Files may have been copied or spoilt since, so make the map again from them, and see."""
         suspects = gaps.screened.keys() - old.screened_images.keys()
-        if has_inputs(old, job.fingerprints[old.start], job.imagery):
-            is_unscreened = old.screening < screening.VERSION
-            return bool(suspects) or (is_unscreened and _no_longer_filled(old, gaps))
+        if old.screening < screening.VERSION:
+            if has_inputs(old, job.fingerprints[old.start], job.imagery):
+                return bool(suspects) or _no_longer_filled(old, gaps)
+        elif old.images_found == 1:
+            # Its own images passed, so only those next door can have shown up a fault since. Any
+            # other fault is new, though a dry map may well come out the same in spite of it.
+            interval = self.model.card.needs.interval or job.imagery.interval
+            ends = old.start, old.start + job.windows.length - interval
+            if any(at not in ends and gaps.screened[at] != REASONS[JUMP] for at in suspects):
+                return False
         if not suspects:
             return False
         alone = Job(job.imagery, _among(job.windows, [old.start]), job.threads)

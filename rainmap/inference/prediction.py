@@ -128,7 +128,7 @@ class Prediction:
         """Map the windows that the folder lacks, or has from other images."""
         mapper, wanted = replace(self.mapper, redo=overwrite), self.run.with_formats(formats)
         with writing(folder, wanted, mapper.model.save, overwrite=overwrite) as writer:
-            writer.prepare(self.windows, self._mappable)
+            writer.prepare(self.windows, self._mappable())
             due = self._due(writer, overwrite)
             windows = Windows(pd.DatetimeIndex(list(due), dtype="M8[ns]"), self.windows.length)
             outcome = writer.write(

@@ -3,15 +3,14 @@
 import datetime as dt
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from rainmap.core.errors import Unreadable
-from rainmap.core.windows import Windows, parse_time
-from rainmap.core.workers import Pool, Workers, workers_for
+from rainmap.core.windows import DAY, Windows, parse_time
+from rainmap.core.workers import Workers, workers_for
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
 from rainmap.maps.dataset import SERIES, Maps
 from rainmap.maps.records import Format, WindowRecord
@@ -20,11 +19,6 @@ from rainmap.maps.store import Rasters
 from rainmap.maps.writer import FolderWriter, Outcome, SaveModel, writing
 
 _JOB_BYTES = 2**27
-
-
-@dataclass(frozen=True)
-class _Job:
-    windows: Windows
 
 
 def save_maps(
@@ -40,36 +34,24 @@ def save_maps(
         update={"formats": formats, "provenance": maps.run.provenance.anonymised()}
     )
 
-    def make(job: _Job, stage: Stage) -> Iterator[Staged]:
-        for window in _window_maps(maps, job.windows):
+    def make(windows: Windows, stage: Stage) -> Iterator[Staged]:
+        for window in _window_maps(maps, windows):
             old = None if overwrite else stage.earlier(window.record.start)
             is_same = old and old.fingerprint == window.record.fingerprint
             yield Staged(old, "reused") if old and is_same else stage.add(window)
 
     with writing(folder, run, model, overwrite=overwrite) as writer:
-        most = max(_JOB_BYTES // writer.store.map_bytes, 1)
-
-        def jobs(pool: Pool) -> Iterator[_Job]:
-            days = maps.windows.starts.floor("D")
-            for _, day in groupby(range(len(days)), days.__getitem__):
-                steps = list(day)
-                for first in range(steps[0], steps[-1] + 1, most):
-                    yield _Job(maps.windows[first : min(first + most, steps[-1] + 1)])
-
-        writer.prepare(maps.windows, lambda: _with_values(maps))
+        most = min(max(_JOB_BYTES // writer.store.map_bytes, 1), DAY // maps.window)
+        jobs = (maps.windows[first : first + most] for first in range(0, len(maps.windows), most))
+        writer.prepare(maps.windows, maps.windows)
         count = workers_for(max(_JOB_BYTES, writer.store.map_bytes))
-        return writer, writer.write(maps.windows, jobs, make, lambda work: Workers(work, count))
-
-
-def _with_values(maps: Maps) -> Windows:
-    days = (maps.windows[first : first + 8] for first in range(0, len(maps.windows), 8))
-    mapped = [window.record.is_mapped for day in days for window in _window_maps(maps, day)]
-    return maps.windows[np.array(mapped)]
+        outcome = writer.write(maps.windows, lambda _: jobs, make, partial(Workers, count=count))
+    return writer, outcome
 
 
 def _window_maps(maps: Maps, windows: Windows) -> Iterator[WindowMap]:
     # All at once, since every variable of a lazy prediction comes from one run of the model.
-    first = maps.windows.starts.get_loc(windows.starts[0])
+    first = maps.steps_of(windows)[0]
     part = maps.dataset.isel(time=slice(first, first + len(windows))).compute(
         scheduler="synchronous"
     )

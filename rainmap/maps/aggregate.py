@@ -313,7 +313,7 @@ def read_observed(
     if not set(names) & set(_OF_PART_DAYS):
         return Observed.of(maps.read(windows, outputs, unreadable, block))
 
-    steps = maps.windows.starts.get_indexer(windows.starts)
+    steps = maps.steps_of(windows)
     where = (np.maximum(steps, 0), *(block or ()))
     parts = xr.Dataset({name: maps.dataset.variables[name][where] for name in names})
     parts = parts.compute(scheduler="synchronous")

@@ -197,6 +197,12 @@ class Maps:
             )
         return windows
 
+    def steps_of(self, windows: Windows) -> np.ndarray:
+        """Each one's index in time, or -1. pandas' `get_indexer` is not safe under threads."""
+        held, wanted = self.windows.starts.to_numpy(), windows.starts.to_numpy()
+        steps = np.minimum(held.searchsorted(wanted), len(held) - 1)
+        return np.where(held[steps] == wanted, steps, -1)
+
     def read(
         self,
         windows: Windows,
@@ -209,7 +215,7 @@ class Maps:
         A window that is absent, or is in a damaged file, is NaN.
         """
         block = block or (slice(0, self.grid.height), slice(0, self.grid.width))
-        steps = self.windows.starts.get_indexer(windows.starts)
+        steps = self.steps_of(windows)
         shape = (len(windows), *(part.stop - part.start for part in block))
         held = np.flatnonzero(steps >= 0)
         if len(held) == len(windows):
@@ -235,6 +241,9 @@ class Maps:
     def _load(
         self, steps: np.ndarray, outputs: Sequence[str], block: Block
     ) -> dict[str, np.ndarray]:
+        if self.store:  # which opens each file once for all of the outputs
+            stored = self.store.read(self.windows[steps], outputs, block)
+            return {name: _with_nan(name, values) for name, values in stored.items()}
         in_a_row = (np.diff(steps) == 1).all()
         which = (slice(steps[0], steps[-1] + 1) if in_a_row else steps, *block)
         variables = self.dataset.variables
@@ -278,9 +287,13 @@ class _StoredOutput(BackendArray):
         for axis, wanted, part in ((2, columns, block[1]), (1, rows, block[0])):
             if wanted.shape != values.shape[axis : axis + 1]:
                 values = values.take(wanted - part.start, axis)
-        if BANDS[self.name].classes:
-            values = np.where(values == BANDS[self.name].nodata, np.float32("nan"), values)
-        return values if steps.ndim else values[0]
+        return _with_nan(self.name, values if steps.ndim else values[0])
+
+
+def _with_nan(name: str, values: np.ndarray) -> np.ndarray:
+    if not BANDS[name].classes:
+        return values
+    return np.where(values == BANDS[name].nodata, np.float32("nan"), values)
 
 
 def _lazy(store: MapStore, windows: Windows, name: str) -> indexing.LazilyIndexedArray:

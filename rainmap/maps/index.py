@@ -15,7 +15,7 @@ from rainmap.core.files import remove, write_whole
 from rainmap.maps.qgis import MOST_LAYERS, set_aside_if_edited, write_project
 from rainmap.maps.records import Coverage, MonthRecord, coverage_run_of, joined
 from rainmap.maps.stac import Catalogue
-from rainmap.maps.store import Inventory, MapStore, WindowFiles
+from rainmap.maps.store import MapStore, WindowFiles, month_files
 
 
 def open_month(store: MapStore, month: dt.datetime) -> None:
@@ -78,7 +78,7 @@ def _current_summary(store: MapStore, month: dt.datetime) -> MonthRecord | None:
 def _rebuild(store: MapStore, catalogue: Catalogue, month: dt.datetime) -> MonthRecord:
     open_month(store, month)
     if days := len(store.paths.days(month)):
-        windows = Inventory(store, month).windows()
+        windows = month_files(store, month)
         if windows:
             catalogue.write_month(month, windows)
         _update_project(store, store.paths.month_project(month), windows)
@@ -89,7 +89,7 @@ def _rebuild(store: MapStore, catalogue: Catalogue, month: dt.datetime) -> Month
 
 def _newest_first(store: MapStore, months: list[dt.datetime]) -> Iterator[WindowFiles]:
     for month in reversed(months):
-        yield from reversed(Inventory(store, month).windows())
+        yield from reversed(month_files(store, month))
 
 
 def _update_project(store: MapStore, path: Path, windows: list[WindowFiles]) -> None:

@@ -124,6 +124,9 @@ class RunRecord(BaseModel, frozen=True):
     def with_formats(self, formats: Iterable[str]) -> Self:
         return self.model_copy(update={"formats": tuple(sorted({*self.formats, *formats}))})
 
+    def has_area_of(self, other: "RunRecord") -> bool:
+        return (self.grid, self.region.outline_digest) == (other.grid, other.region.outline_digest)
+
     def differences(self, wanted: "RunRecord") -> list[str]:
         """Say why maps like `wanted` do not belong in this folder; nothing if they do."""
         mine, theirs = self._identity(), wanted._identity()

@@ -9,7 +9,6 @@ from typing import Any
 
 import netCDF4
 import numpy as np
-import pandas as pd
 import rasterio
 from odc.geo.geobox import GeoBox
 
@@ -19,15 +18,16 @@ from rainmap.core.grid import locate
 from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.rain import NODATA
 from rainmap.core.regions import named_regions
-from rainmap.core.windows import Windows, parse_time, parse_window
+from rainmap.core.windows import parse_time, parse_window
 from rainmap.maps.bands import INTERPOLATED_IMAGES, VALID_FRACTION
 from rainmap.maps.records import RECORDS_TAG, DayRecord, RunRecord, WindowRecord
-from rainmap.maps.staging import Records, Stage, WindowMap
+from rainmap.maps.staging import Stage, WindowMap
 from rainmap.maps.store import (
     NETCDF_NAME,
     FolderPaths,
     MapStore,
     Rasters,
+    Records,
     day_in,
     file_sizes,
     month_of,
@@ -36,6 +36,7 @@ from rainmap.maps.store import (
 FILES_LOST = "its files were lost"
 
 _RECENT_MONTHS = 3  # by when they were written: a power cut harms only the latest writes
+_SOME_PIXELS = 1e-12  # a valid fraction that is unknown
 _UNREADABLE = (OSError, RuntimeError, KeyError, IndexError, ValueError, UnreadableFileError)
 
 
@@ -59,13 +60,22 @@ class Witness:
             for key in keys
             if self.tags[key] != tags[key]
         ]
-        region = self.tags["title"].partition(" maps of ")[2]
-        is_box = region in named_regions() or re.fullmatch(r"[-\d.,e]+", region)
-        same_outline = region == wanted.region.name or (is_box and not wanted.region.outline_digest)
-        whole = slice(0, wanted.grid.shape[0]), slice(0, wanted.grid.shape[1])
-        if not same_outline or locate(self.grid, wanted.grid.geobox()) != whole:
-            found.append(f"its region and grid are those of {region}, not {wanted.region.name}")
+        if not self.has_area_of(wanted):
+            found.append(
+                f"its region and grid are those of {self._region}, not {wanted.region.name}"
+            )
         return found
+
+    def has_area_of(self, other: RunRecord) -> bool:
+        is_box = self._region in named_regions() or re.fullmatch(r"[-\d.,e]+", self._region)
+        if self._region != other.region.name and (other.region.outline_digest or not is_box):
+            return False
+        whole = slice(0, other.grid.shape[0]), slice(0, other.grid.shape[1])
+        return locate(self.grid, other.grid.geobox()) == whole
+
+    @property
+    def _region(self) -> str:
+        return self.tags["title"].partition(" maps of ")[2]
 
 
 def find_witness(paths: FolderPaths) -> Witness | None:
@@ -137,21 +147,21 @@ def has_empty_index(paths: FolderPaths, month: dt.datetime) -> bool:
     return not all(catalogue.values()) or (project.exists() and not project.stat().st_size)
 
 
-def mapped_windows(paths: FolderPaths, window: dt.timedelta) -> Windows:
-    """Every window that has a raster, whatever has become of the records."""
-    starts: set[dt.datetime] = set()
+def mapped_windows(paths: FolderPaths, window: dt.timedelta) -> Iterator[WindowRecord]:
+    """Every window that has a raster, in order, whatever has become of the records."""
     for month in paths.all_months():
-        for day in {day_in(link) for link in paths.raster_sizes(month)}:
-            record = None
+        for day in sorted({day_in(link) for link in paths.raster_sizes(month)}):
+            records: Records = {}
             with suppress(UnreadableFileError):
-                record = paths.read_day(day)
-            windows = record.windows if record else []
-            if not record:
-                starts.update(paths.geotiff_starts(day))
+                records = paths.records(day)
+            if not records:
+                records = {
+                    start: WindowRecord(start=start, valid_fraction=_SOME_PIXELS)
+                    for start in paths.geotiff_starts(day)
+                }
                 with suppress(*_UNREADABLE):
-                    windows = list(_netcdf_records(paths, window, day, {}).values())
-            starts.update(one.start for one in windows if one.is_mapped)
-    return Windows(pd.DatetimeIndex(sorted(starts), dtype="M8[ns]"), pd.Timedelta(window))
+                    records |= _netcdf_records(paths, window, day, {})
+            yield from (records[start] for start in sorted(records) if records[start].is_mapped)
 
 
 def repair_day(stage: Stage, day: dt.datetime) -> int:

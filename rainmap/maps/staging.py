@@ -21,9 +21,7 @@ from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION, style
 from rainmap.maps.cog import encode_cog
 from rainmap.maps.netcdf import Deflated, deflated, netcdf_writer
 from rainmap.maps.records import RECORDS_TAG, DayRecord, WindowRecord
-from rainmap.maps.store import MapStore, Rasters, geotiff_links, netcdf_link
-
-Records = dict[dt.datetime, WindowRecord]
+from rainmap.maps.store import MapStore, Rasters, Records, geotiff_links, netcdf_link
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +56,13 @@ class Stage:
     def earlier(self, start: dt.datetime) -> WindowRecord | None:
         return self.store.records(start).get(start) if self.continues else None
 
+    @property
+    def running(self) -> Path:
+        """Work is abandoned, on any machine, once this file has gone."""
+        return self.folder / "running"
+
     def check_running(self) -> None:
-        """Work is abandoned, on any machine, once the run's staging folder has gone."""
-        if not self.folder.exists():
+        if not self.running.exists():
             raise CancelledError
 
     def add(self, new: WindowMap) -> Staged:
@@ -100,6 +102,7 @@ class Stage:
             return
         if new:
             records = self._move_in(day, records, new)
+            self.check_running()  # or what seemed to be moved already may have been cleared away
         if any(record.is_worth_keeping for record in records.values()):
             sizes = {
                 link: path.stat().st_size
@@ -124,21 +127,20 @@ class Stage:
                 links.append(netcdf_link(day))
             else:
                 store.paths.netcdf(day).unlink(missing_ok=True)
-        gone = []
-        for start, record in new.items() if "geotiff" in store.run.formats else ():
-            for name in store.outputs:
-                link = geotiff_links(start, store.window)[name]
-                if not record.is_mapped:
-                    gone += [root / link, (root / link).with_suffix(".qml")]
-                elif (folder / link).exists():
-                    links.append(link)
-        move_in(folder, root, links)
-        for path in gone:
-            path.unlink(missing_ok=True)
-        for start in (start for start, record in new.items() if record.is_mapped):
-            for name in store.outputs if "geotiff" in store.run.formats else ():
-                style = store.paths.geotiff(name, start, store.window).with_suffix(".qml")
-                write_if_changed(style, style_file(BANDS[name]).encode())
+        geotiffs = [
+            (geotiff_links(start, store.window)[name], BANDS[name], record.is_mapped)
+            for start, record in new.items()
+            for name in store.outputs
+            if "geotiff" in store.run.formats
+        ]
+        move_in(folder, root, links + [link for link, *_ in geotiffs if (folder / link).exists()])
+        for link, band, is_mapped in geotiffs:
+            style = (root / link).with_suffix(".qml")
+            if is_mapped:
+                write_if_changed(style, style_file(band).encode())
+            else:
+                (root / link).unlink(missing_ok=True)
+                style.unlink(missing_ok=True)
         return records
 
     def _write_netcdf(self, day: dt.datetime, records: Records, new: Records) -> Records:

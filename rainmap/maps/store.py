@@ -4,10 +4,10 @@ import datetime as dt
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -32,6 +32,10 @@ _DAY_RECORD = r"\d{8}\.json"
 _STAC_ITEM = rf"{_WINDOW}\.json"
 _GEOTIFF = rf"({'|'.join(BANDS)})_{_WINDOW}"
 NETCDF_NAME = r"rainmap_\d{8}\.nc"
+
+Block = tuple[slice, slice]  # rows and columns of the folder's grid
+Rasters = dict[str, np.ndarray]  # by output, each with its band's nodata
+Records = dict[dt.datetime, WindowRecord]  # by start
 
 
 @dataclass(frozen=True)
@@ -113,13 +117,10 @@ class FolderPaths:
         except ValidationError as error:
             raise UnreadableFileError(path, f"it is damaged. {_MEND}") from error
 
-    def rasters(self, month: dt.datetime) -> set[str]:
-        """Links to the rasters of a month that exist."""
-        folder = f"geotiff/{month:%Y/%m}"
-        geotiffs = {f"{folder}/{name}" for name in _names(self.root / folder, r".*\.tif")}
-        return geotiffs | {
-            netcdf_link(day) for day in self.days(month) if self.netcdf(day).exists()
-        }
+    def records(self, day: dt.datetime) -> Records:
+        """What is known of each window of a day."""
+        found = self.read_day(day)
+        return {record.start: record for record in found.windows} if found else {}
 
     def raster_sizes(self, month: dt.datetime) -> dict[str, int]:
         """By link, for a month's rasters and their styles."""
@@ -206,10 +207,6 @@ def _names(folder: Path, pattern: str) -> list[str]:
         return []
 
 
-Block = tuple[slice, slice]  # rows and columns of the folder's grid
-Rasters = dict[str, np.ndarray]  # by output, each with its band's nodata
-
-
 class MapStore:
     """The maps in a folder, in whichever format it holds."""
 
@@ -217,6 +214,7 @@ class MapStore:
         self.paths = FolderPaths(Path(folder).expanduser())
         self.run = run or _read_run(self.paths.run)
         self.window = pd.Timedelta(self.run.window)
+        self._seen: tuple[int, ...] = ()  # the state of `run.json` when it last matched
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -265,10 +263,8 @@ class MapStore:
             [day for month in self.paths.months() for day in self.paths.days(month)]
         )
 
-    def records(self, day: dt.datetime) -> dict[dt.datetime, WindowRecord]:
-        """What is known of each window of a day, by its start."""
-        found = self.paths.read_day(day)
-        return {record.start: record for record in found.windows} if found else {}
+    def records(self, day: dt.datetime) -> Records:
+        return self.paths.records(day)
 
     def month_records(self, month: dt.datetime) -> Iterator[WindowRecord]:
         for day in self.paths.days(month):
@@ -283,6 +279,7 @@ class MapStore:
         """
         if windows.length != self.window:
             raise ValueError(f"these maps have windows of {format_duration(self.window)}")
+        self._refuse_if_replaced()
         block = block or (slice(0, self.grid.height), slice(0, self.grid.width))
         shape = (len(windows), *(part.stop - part.start for part in block))
         maps = {name: BANDS[name].empty(shape) for name in outputs or self.outputs}
@@ -295,34 +292,40 @@ class MapStore:
                 if (start := windows.starts[index]) in records and records[start].is_mapped
             }
             if mapped and self.paths.netcdf(day).exists():
-                self._read_netcdf(day, mapped, block, maps)
+                self._read_netcdf(mapped, block, maps)
             else:
                 self._read_geotiffs(mapped, block, maps)
         return maps
 
+    def _refuse_if_replaced(self) -> None:
+        """Maps are read long after they are opened, and others may have taken their place."""
+        try:
+            status = self.paths.run.stat()
+            state = status.st_ino, status.st_mtime_ns, status.st_size
+        except OSError:
+            state = (-1,)
+        if state != self._seen:
+            if differences := _read_run(self.paths.run).differences(self.run):
+                raise RainmapError(
+                    f"{self.paths.root} was overwritten after these maps were opened: "
+                    f"{'; '.join(differences)}. Open it again, or call `.load()` beforehand."
+                )
+            self._seen = state
+
     def salvage(self, start: dt.datetime, only: Format | None = None) -> Rasters | None:
         """A mapped window's outputs as (y, x), from whichever format still has them."""
-        starts, day = {0: pd.Timestamp(start)}, pd.Timestamp(start.date())
         block = slice(0, self.grid.height), slice(0, self.grid.width)
         maps = {name: BANDS[name].empty((1, *self.grid.shape)) for name in self.outputs}
-        readers: dict[str, Callable[..., None]] = {
-            "netcdf": partial(self._read_netcdf, day),
-            "geotiff": self._read_geotiffs,
-        }
+        readers = {"netcdf": self._read_netcdf, "geotiff": self._read_geotiffs}
         for format in [only] if only else readers:
             with suppress(UnreadableFileError):
-                readers[format](starts, block, maps)
+                readers[format]({0: start}, block, maps)
                 if (maps["mask"] != NODATA).any():
                     return {name: values[0] for name, values in maps.items()}
         return None
 
-    def _read_netcdf(
-        self,
-        day: pd.Timestamp,
-        starts: dict[int, pd.Timestamp],
-        block: Block,
-        maps: dict[str, np.ndarray],
-    ) -> None:
+    def _read_netcdf(self, starts: dict[int, dt.datetime], block: Block, maps: Rasters) -> None:
+        day = day_of(min(starts.values()))
         path = self.paths.netcdf(day)
         steps = np.array([(start - day) // self.window for start in starts.values()])
         wanted = (slice(steps.min(), steps.max() + 1), *block)
@@ -337,9 +340,7 @@ class MapStore:
         except (OSError, RuntimeError, KeyError, ValueError) as error:
             raise UnreadableFileError(path, _LOST) from error
 
-    def _read_geotiffs(
-        self, starts: dict[int, pd.Timestamp], block: Block, maps: dict[str, np.ndarray]
-    ) -> None:
+    def _read_geotiffs(self, starts: dict[int, dt.datetime], block: Block, maps: Rasters) -> None:
         for index, start in starts.items():
             for name, values in maps.items():
                 path = self.paths.geotiff(name, start, self.window)
@@ -386,26 +387,16 @@ class WindowFiles:
     netcdf: str | None
 
 
-class Inventory:
-    """One month's rasters, listed once so that no window needs a question to the disk."""
-
-    def __init__(self, store: MapStore, month: dt.datetime) -> None:
-        self._store, self._month = store, month
-        self._present = store.paths.rasters(month)
-
-    def files_of(self, record: WindowRecord) -> WindowFiles:
-        links, netcdf = (
-            geotiff_links(record.start, self._store.run.window),
-            netcdf_link(record.start),
-        )
-        return WindowFiles(
-            record,
-            {name: links[name] for name in self._store.outputs if links[name] in self._present},
-            netcdf if netcdf in self._present else None,
-        )
-
-    def windows(self) -> list[WindowFiles]:
-        """The month's maps, in order."""
-        records = self._store.month_records(self._month)
-        found = (self.files_of(record) for record in records if record.is_mapped)
-        return [files for files in found if files.geotiffs or files.netcdf]
+def month_files(store: MapStore, month: dt.datetime) -> list[WindowFiles]:
+    """The month's maps, in order. Its rasters are listed once, and not looked for one by one."""
+    folder = f"geotiff/{month:%Y/%m}"
+    present = {f"{folder}/{name}" for name in _names(store.paths.root / folder, r".*\.tif")}
+    found = []
+    for day in store.paths.days(month):
+        netcdf = netcdf_link(day) if store.paths.netcdf(day).exists() else None
+        for record in store.records(day).values():
+            links = geotiff_links(record.start, store.run.window)
+            geotiffs = {name: links[name] for name in store.outputs if links[name] in present}
+            if record.is_mapped and (geotiffs or netcdf):
+                found.append(WindowFiles(record, geotiffs, netcdf))
+    return found

@@ -9,37 +9,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
-
-import pandas as pd
+from typing import Any, NamedTuple
 
 from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
 from rainmap.core.files import remove, remove_partial_files, write_if_changed
 from rainmap.core.folders import claim
 from rainmap.core.progress import progress_bar
 from rainmap.core.text import counted, format_time, option
-from rainmap.core.windows import DAY, Windows, merge_windows
+from rainmap.core.windows import DAY, Windows
 from rainmap.core.workers import Pool, bounded_map
 from rainmap.maps import recovery
 from rainmap.maps.index import open_month, remove_index, update_index
-from rainmap.maps.records import RunRecord
-from rainmap.maps.staging import Records, Stage, Staged
-from rainmap.maps.store import FolderPaths, MapStore, day_of, month_of
+from rainmap.maps.records import RunRecord, WindowRecord
+from rainmap.maps.staging import Stage, Staged
+from rainmap.maps.store import FolderPaths, MapStore, Records, day_of, month_of
 
 logger = logging.getLogger(__name__)
 
 SaveModel = Callable[[Path], None]
 
 _INDEX_SECONDS = 60  # between updates of the index, so that a long run can be watched as it grows
-
-
-class Job(Protocol):
-    """Some windows for one worker to make and stage."""
-
-    @property
-    def windows(self) -> Windows: ...
 
 
 @dataclass
@@ -77,7 +69,7 @@ class _Work:
     stage: Stage
     make: Callable[[Any, Stage], Iterable[Staged]]
 
-    def __call__(self, task: Job | _Commit) -> list[Staged]:
+    def __call__(self, task: object) -> list[Staged]:
         if not isinstance(task, _Commit):
             return list(self.make(task, self.stage))
         self.stage.commit(*task, self.stage.store.records(task.day))
@@ -94,7 +86,7 @@ def existing_run(folder: Path) -> RunRecord | recovery.Witness | None:
 
 
 class FolderWriter:
-    """Other maps are not touched until the first valid one comes, so a failed run costs nothing."""
+    """Other maps are not touched until all of the new ones are staged, and seen to replace them."""
 
     def __init__(
         self,
@@ -105,39 +97,36 @@ class FolderWriter:
         overwrite: bool,
     ) -> None:
         self._old = existing_run(folder)
-        self._differences = self._old.differences(wanted) if self._old else []
-        if self._differences and not overwrite:
+        differences = self._old.differences(wanted) if self._old else []
+        self._conflict = f"{folder} holds other maps: {'; '.join(differences)}."
+        if differences and not overwrite:
             raise RainmapError(
-                f"{folder} holds other maps: {'; '.join(self._differences)}. Choose another "
-                f"folder, or add {option('overwrite', True)} to replace them all."
+                f"{self._conflict} Choose another folder, or add {option('overwrite', True)} to "
+                "replace them all."
             )
-        continues = bool(self._old) and not self._differences
+        self._replaces = bool(differences)
+        continues = bool(self._old) and not differences
         if continues:
             wanted = _merged(self._old, wanted, FolderPaths(folder))
         self.store = MapStore(folder, wanted)
-        self.stage = Stage(
-            MapStore(folder.absolute(), wanted), staging.absolute() / "days", continues
-        )
-        self.stage.folder.mkdir()
+        self.stage = Stage(MapStore(folder.absolute(), wanted), staging.absolute(), continues)
+        self.stage.running.touch()
         self._save_model, self._begun = save_model, False
         self._committing: Counter[dt.datetime] = Counter()  # by month
 
-    def prepare(self, windows: Windows, mappable: Callable[[], Windows]) -> None:
-        """Mend the folder, or check that replacing its maps would lose none beyond this run's."""
-        if self._old and self._differences:
-            self._refuse_to_lose_maps(self._old.window, mappable())
-        elif self._old:
+    def prepare(self, windows: Windows, mappable: Windows) -> None:
+        """Mend the folder, or refuse at once to replace maps that are beyond `mappable`."""
+        if self.stage.continues:
             self._begin()
-            self._repair(windows)
+            self._repair(set(windows.starts.floor(DAY).to_pydatetime()))
+        elif self._replaces and len(mappable):
+            starts = mappable.starts.to_pydatetime()
+            self._refuse_to_lose_maps(WindowRecord(start=at, valid_fraction=1) for at in starts)
 
-    def _repair(self, windows: Windows) -> None:
-        paths, wanted = self.store.paths, set(windows.starts.floor(DAY).to_pydatetime())
-        if isinstance(self._old, recovery.Witness):
-            months = recovery.months_to_check(paths, paths.months())
-        else:
-            months = recovery.months_to_check(paths, wanted)
-        days = []
-        for month in months:
+    def _repair(self, wanted: set[dt.datetime]) -> None:
+        paths, days = self.store.paths, []
+        has_lost_run = isinstance(self._old, recovery.Witness)
+        for month in recovery.months_to_check(paths, paths.months() if has_lost_run else wanted):
             for folder in paths.month_folders(month):
                 remove_partial_files(folder, recursive=False)
             damaged = list(recovery.damaged_days(self.store, month, wanted))
@@ -146,19 +135,16 @@ class FolderWriter:
             days += damaged
         if days:
             logger.info("Writing %s again from the files that survive.", counted(len(days), "day"))
-            stage = self.stage
             self._committing.update(map(month_of, days))
-            mended = bounded_map(
-                lambda day: recovery.repair_day(stage, day), days, task_bytes=stage.store.map_bytes
-            )
-            if lost := sum(mended):
+            repair = partial(recovery.repair_day, self.stage)
+            if lost := sum(bounded_map(repair, days, task_bytes=self.store.map_bytes)):
                 logger.warning("The files of %s were lost.", counted(lost, "map"))
             self._committing.clear()
 
     def write(
         self,
         windows: Windows,
-        jobs: Callable[[Pool], Iterator[Job]],
+        jobs: Callable[[Pool], Iterator[Any]],
         make: Callable[[Any, Stage], Iterable[Staged]],
         start_pool: Callable[[Callable[[Any], list[Staged]]], AbstractContextManager[Pool]],
     ) -> Outcome:
@@ -178,27 +164,35 @@ class FolderWriter:
                     outcome.add(window)
                     advance(1)
             except BaseException:
-                with suppress(OSError):  # which tells the workers to stop
-                    self.stage.folder.rename(self.stage.folder.with_name("stopped"))
+                with suppress(OSError):
+                    self.stage.running.unlink()
                 raise
         return outcome
 
-    def _run(self, windows: Windows, jobs: Iterator[Job], pool: Pool) -> Iterator[Staged]:
+    def _run(self, windows: Windows, jobs: Iterator[Any], pool: Pool) -> Iterator[Staged]:
         awaited = Counter(windows.starts.floor(DAY).to_pydatetime())
         staged: dict[dt.datetime, list[Staged]] = defaultdict(list)
-        finished: queue.SimpleQueue[tuple[Job | _Commit, Future]] = queue.SimpleQueue()
-        running: dict[Future, Job | _Commit] = {}
+        finished: queue.SimpleQueue[tuple[object, Future]] = queue.SimpleQueue()
+        running: dict[Future, object] = {}  # a cluster drops a task whose future is not held
         ready: deque[_Commit] = deque()
-        indexed = time.monotonic()
+        indexed, has_map = time.monotonic(), False
 
-        def start(task: Job | _Commit) -> None:
+        def start(task: object) -> None:
             running[future := pool.submit(task)] = task
             future.add_done_callback(lambda _: finished.put((task, future)))
 
         while True:
             mapping = sum(not isinstance(task, _Commit) for task in running.values())
-            for _, job in zip(range(pool.room() - mapping), jobs, strict=False):
+            for job in islice(jobs, max(pool.room() - mapping, 0)):
                 start(job)
+            if has_map and not (self._begun or (self._replaces and running)):
+                if self._replaces:
+                    self._refuse_to_lose_maps(one.record for day in ready for one in day.staged)
+                self._begin()
+            while self._begun and ready and self._committing.total() < pool.room():
+                open_month(self.store, ready[0].day)
+                self._committing[month_of(ready[0].day)] += 1
+                start(ready.popleft())
             if not running:
                 return
             task, future = pool.wait(finished)
@@ -209,13 +203,8 @@ class FolderWriter:
                 awaited[day] -= 1
                 if not awaited[day] and self._is_worth_committing(day, own := staged.pop(day)):
                     ready.append(_Commit(day, own))
-                    if any(one.record.is_mapped for one in own):
-                        self._begin()
+                    has_map |= any(one.record.is_mapped for one in own)
                 yield window
-            while self._begun and ready:
-                open_month(self.store, ready[0].day)
-                self._committing[month_of(ready[0].day)] += 1
-                start(ready.popleft())
             if isinstance(task, _Commit):
                 self._committing[month_of(task.day)] -= 1
                 if time.monotonic() - indexed > _INDEX_SECONDS:
@@ -239,14 +228,12 @@ class FolderWriter:
             self._write_run(self.store.run.model_copy(update={"coverage": coverage}))
 
     def _begin(self) -> None:
-        if self._begun:
-            return
         paths = self.store.paths
         for folder in paths.top_folders():
             remove_partial_files(folder, recursive=False)
         if not self.stage.continues:
             remove_index(self.store)
-            remove(chain(paths.map_files(), [paths.model]), paths.root)
+            remove(chain(paths.map_files(), [paths.model]), paths.root, durable=True)
         if self._save_model:
             self._save_model(copy := self.stage.folder / paths.model.name)
             write_if_changed(paths.model, copy.read_bytes(), durable=True)
@@ -256,23 +243,35 @@ class FolderWriter:
     def _write_run(self, run: RunRecord) -> None:
         write_if_changed(self.store.paths.run, run.model_dump_json(indent=1).encode(), durable=True)
 
-    def _refuse_to_lose_maps(self, window: dt.timedelta, covered: Windows) -> None:
-        if not len(covered):
-            return  # nothing will be mapped, so nothing will be replaced
-        periods = merge_windows(covered)
-        starts, ends = (
-            pd.DatetimeIndex([getattr(p, e) for p in periods]) for e in ("start", "end")
-        )
-        old = recovery.mapped_windows(self.store.paths, window)
-        within = starts.searchsorted(old.starts, "right") - 1
-        outside = old.starts[(within < 0) | (old.ends > ends[within])]
-        if len(outside):
+    def _refuse_to_lose_maps(self, records: Iterable[WindowRecord]) -> None:
+        old, run = self._old, self.store.run
+        assert old is not None
+        new, same_area = {record.start: record for record in records}, old.has_area_of(run)
+
+        def is_replaced(record: WindowRecord) -> bool:
+            first = day_of(record.start)
+            first += (record.start - first) // run.window * run.window
+            count = -((first - record.start - old.window) // run.window)
+            parts = [new.get(first + step * run.window) for step in range(count)]
+            if same_area and old.window == run.window and parts[0]:
+                return _is_no_poorer(parts[0], record)
+            return all(part and part.is_mapped for part in parts)
+
+        mapped = recovery.mapped_windows(self.store.paths, old.window)
+        if lost := [record.start for record in mapped if not is_replaced(record)]:
             raise RainmapError(
-                f"{self.store.paths.root} holds other maps: {'; '.join(self._differences)}. "
-                f"Replacing them would delete {counted(len(outside), 'map')} that this run does "
-                f"not cover, from {format_time(outside[0])} to {format_time(outside[-1])}. "
-                "Write to a new folder, and delete the old one when you no longer need it."
+                f"{self._conflict} Replacing them would delete {counted(len(lost), 'map')} that "
+                f"this run does not cover, from {format_time(lost[0])} to {format_time(lost[-1])}: "
+                "they lie outside its period, or its imagery there is missing, corrupt or too "
+                "narrow. Write to a new folder, and delete the old one when you no longer need it."
             )
+
+
+def _is_no_poorer(new: WindowRecord, old: WindowRecord) -> bool:
+    """From the same images, a model with a wider margin or later screening may map less."""
+    if new.fingerprint and new.fingerprint == old.fingerprint:
+        return new.is_mapped or new.screening > old.screening
+    return new.is_mapped and new.valid_fraction >= old.valid_fraction - 1e-9
 
 
 @contextmanager

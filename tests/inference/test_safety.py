@@ -99,6 +99,50 @@ def test_overwrite_deletes_no_map_that_it_cannot_replace(
     assert stamps(tmp_path / "maps") == before
 
 
+@pytest.mark.parametrize(
+    "imagery", [spoilt(np.s_[12:15], 335), spoilt(np.s_[12:], np.nan, np.s_[:20])]
+)
+def test_overwrite_deletes_no_map_whose_imagery_turns_out_poor(predict, tmp_path, imagery):
+    predict(IMAGERY)
+    before = stamps(tmp_path / "maps")
+
+    result = predict(imagery, "--overwrite", model="cold-cloud", status=1)
+
+    assert "that this run does not cover, from 2020-07-01T03:00Z" in result.stderr
+    assert stamps(tmp_path / "maps") == before
+
+
+def test_a_folder_can_be_cut_down_in_place(tmp_path):
+    imagery = clouds(24 * 6, (20, 20), interval="1h")
+    maps = api.predict(imagery, region_of(imagery), tmp_path, model="cold-cloud")
+    part = maps.isel(lon=slice(2, None))
+    expected = part["rain_amount"].to_numpy()
+
+    written = api.write_maps(part, tmp_path, overwrite=True)
+
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(written["rain_amount"], expected)
+
+
+def test_maps_that_were_opened_do_not_turn_into_those_that_replace_them(tmp_path):
+    first = api.predict(IMAGERY, REGION, tmp_path, model=MODEL)
+    api.predict(IMAGERY, REGION, tmp_path, model="cold-cloud", overwrite=True)
+
+    with pytest.raises(RainmapError, match="overwritten after these maps were opened"):
+        first["rain_mask"].load()
+
+
+def test_a_dry_map_is_not_blamed_for_images_that_were_spoilt_later(predict, tmp_path):
+    clear = 285 + (IMAGERY - IMAGERY.mean()) / 10
+    clear.attrs = IMAGERY.attrs
+    predict(clear, model="cold-cloud")
+    clear[3:6] = 335
+
+    predict(clear, model="cold-cloud")
+
+    assert (api.open_maps(tmp_path / "maps")["rain_mask"] == 0).all()
+
+
 @pytest.mark.parametrize("left", [0, 0.5])
 def test_any_one_file_is_mended_without_its_imagery(predict, tmp_path, left):
     folder, later = tmp_path / "maps", save_images(IMAGERY[9:], tmp_path / "later", per_file=9)

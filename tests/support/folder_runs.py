@@ -1,8 +1,6 @@
 """Runs of `FolderWriter` with chosen windows, and checks on the folders that they leave."""
 
 import json
-from itertools import groupby
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -54,11 +52,10 @@ def starts_of(maps, length):
 
 
 def write_day(writer, maps):
-    job = SimpleNamespace(windows=starts_of(maps, writer.store.window))
     writer.write(
-        job.windows,
-        lambda pool: iter([job]),
-        lambda job, stage: map(stage.add, maps),
+        starts_of(maps, writer.store.window),
+        lambda pool: iter([maps]),
+        lambda job, stage: map(stage.add, job),
         lambda work: Workers(work, 1),
     )
 
@@ -73,9 +70,8 @@ def run(folder, windows, record=None, *, overwrite=False):
     record = record or run_record()
     covered = starts_of([made for made in windows if made.record.is_mapped], record.window)
     with writing(folder, record, lambda path: path.write_text("model"), overwrite=overwrite) as out:
-        out.prepare(starts_of(windows, record.window), lambda: covered)
-        for _, maps in groupby(filter(is_due, windows), lambda made: made.record.start.date()):
-            write_day(out, list(maps))
+        out.prepare(starts_of(windows, record.window), covered)
+        write_day(out, list(filter(is_due, windows)))
     return folder
 
 

@@ -65,7 +65,7 @@ def write_maps(
             yield _window_map(pd.Timestamp(start) + number * window, mm, outputs)
 
     with writing(Path(folder), run, None, overwrite=False) as writer:
-        writer.prepare(none := starts_of([], window), lambda: none)
+        writer.prepare(none := starts_of([], window), none)
         for _, some in groupby(maps(), lambda made: made.record.start.date()):
             write_day(writer, list(some))
     return Path(folder)
