@@ -3,8 +3,8 @@
     python slurm.py /shared/seviri north-ghana /shared/maps --queue compute --interface ib0
     python slurm.py /shared/seviri west-africa /shared/maps --queue gpu --interface ib0 --gpu
 
-Run it where jobs can be submitted and the compute nodes can reach it. This process writes the
-maps. If it is stopped, or its jobs run out of time, run it again to carry on.
+Run it where jobs can be submitted and the compute nodes can reach it. They write the maps, so
+they must see the output too. If it is stopped, or runs out of time, run it again to carry on.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def main() -> int:
         walltime="04:00:00",
         cores=4,
         memory="16GB",
-        # One process reads one NetCDF file at a time, so without a GPU each core gets its own.
+        # Processes scale better than threads, but would split a GPU's memory.
         processes=1 if given.gpu else 4,
         job_extra_directives=["--gres=gpu:1"] if given.gpu else [],
         security=True,  # or anyone who can reach the scheduler could run code as you
