@@ -4,7 +4,7 @@ import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,7 @@ from rainmap.core.progress import progress_bar
 from rainmap.core.regions import Region
 from rainmap.core.text import format_bounds
 from rainmap.core.windows import Period
+from rainmap.core.workers import Workers
 from rainmap.download.service import DamagedError, FetchError, Service
 from rainmap.imagery.cube.contents import Request, new_part
 from rainmap.imagery.cube.writer import CubeWriter, writing_cube
@@ -120,20 +121,26 @@ def pieces(period: Period, length: pd.Timedelta) -> Iterator[Period]:
 def _outcomes(
     staging: Path, service: Service, items: Sequence[Item], workers: int
 ) -> Iterator[tuple[int, bool | FetchError]]:
+    def attempt(item: Item) -> bool:
+        with tempfile.TemporaryDirectory(dir=staging) as folder:
+            return item.fetch(Path(folder))
+
+    def fetch(item: Item) -> bool:
+        return service.call(partial(attempt, item))
+
     due = _in_turn(items)
     waiting, running = iter(due), dict[Future[bool], int]()
     failures = 0
     with (
         scratch_folder(staging),
-        ThreadPoolExecutor(workers) as pool,
+        Workers(fetch, workers) as pool,
         progress_bar("Downloading", len(due)) as advance,
     ):
         try:
             while True:
                 room = workers - len(running) if failures < MOST_FAILURES_IN_A_ROW else 0
                 for number in islice(waiting, room):
-                    fetch = partial(_fetch, items[number], staging)
-                    running[pool.submit(service.call, fetch)] = number
+                    running[pool.submit(items[number])] = number
                 if not running:
                     break
                 done = wait(running, return_when=FIRST_COMPLETED).done.pop()
@@ -155,11 +162,6 @@ def _in_turn(items: Sequence[Item]) -> list[int]:
     last_held = max((number for number, item in enumerate(items) if item.held), default=0)
     order = [*range(last_held, len(items)), *range(last_held)]
     return [number for number in order if not items[number].held]
-
-
-def _fetch(item: Item, staging: Path) -> bool:
-    with tempfile.TemporaryDirectory(dir=staging) as folder:
-        return item.fetch(Path(folder))
 
 
 class Destination:

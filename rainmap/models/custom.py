@@ -1,6 +1,7 @@
 """Any torch module as a network: kelvin with a margin in, log odds out."""
 
 import copy
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class ModuleSpec:
                 )
 
 
-class _WrongShapeError(UsageError):
+class ModuleShapeError(UsageError):
     """The module does not take input of this size. It may take another."""
 
 
@@ -143,7 +144,7 @@ class ModuleNetwork(Network):
             kind = logit.dtype if isinstance(logit, Tensor) else type(logit).__name__
             raise UsageError(f"The module gave {kind}, not a tensor of floats. {_CONTRACT}")
         if logit.shape not in (wanted, (wanted[0], 1, *wanted[1:])):
-            raise _WrongShapeError(
+            raise ModuleShapeError(
                 f"The module gave the shape {tuple(logit.shape)} for {tuple(kelvin.shape)}, where "
                 f"a margin of {self.pixels} calls for {wanted}. {_CONTRACT} Correct the margin, or "
                 "crop the output."
@@ -158,7 +159,7 @@ class ModuleNetwork(Network):
         def takes(side: int) -> bool:
             try:
                 self._tried(_made_up_cloud(self.spec, side, side)[:1])
-            except _WrongShapeError as error:
+            except ModuleShapeError as error:
                 failures.append(error)
                 return False
             return True
@@ -172,7 +173,7 @@ class ModuleNetwork(Network):
                 if self._is_seamless(stride, extra):
                     return stride, extra
                 has_seams = True
-            except _WrongShapeError as error:
+            except ModuleShapeError as error:
                 failures.insert(0, error)
         if has_seams:
             raise UsageError(
@@ -232,7 +233,12 @@ class ModuleNetwork(Network):
         except UsageError:
             raise
         except Exception as error:
-            raise _WrongShapeError(
+            if re.search("Half|BFloat16", str(error)):
+                raise UsageError(
+                    f"The module mixes types: {error}. Its copy is run in 32 bits, since 16 cannot "
+                    "tell 290 K from 291 K. Leave out its own cast to 16 bits."
+                ) from error
+            raise ModuleShapeError(
                 f"The module failed on input of the shape {tuple(kelvin.shape)}: {error}. "
                 f"{_CONTRACT} It must take tiles of many sizes, in steps of its stride. Check its "
                 "margin, interval, channels and stride."

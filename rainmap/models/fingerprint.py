@@ -68,9 +68,7 @@ class _Walk:
                 self.facts[route] = value.__name__
                 parts = self._parts_of_code(value)
             else:
-                size = len(value) if isinstance(value, list | tuple | set | frozenset) else ""
-                is_script = isinstance(value, torch.jit.ScriptModule)  # a copy has another class
-                self.facts[route] = "script" if is_script else f"{type(value).__qualname__} {size}"
+                self.facts[route] = _outline(value)
                 parts = _parts_of_data(value)
             for name, part in parts:
                 self._visit(part, (*route, name))
@@ -122,6 +120,16 @@ def _as_text(value: Any) -> str | None:
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         return f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     return None
+
+
+def _outline(value: Any) -> str:
+    """If running changes this, all that the value holds is taken for a log, and ignored."""
+    if isinstance(value, torch.jit.ScriptModule):
+        return "script"  # a copy has another class
+    kind = type(value).__qualname__
+    if isinstance(value, dict):  # one that held something before may hold settings beside its log
+        return f"{kind} {bool(value)}"
+    return f"{kind} {len(value)}" if isinstance(value, list | tuple | set | frozenset) else kind
 
 
 def _parts_of_data(value: Any) -> Iterator[tuple[str, Any]]:

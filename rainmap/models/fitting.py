@@ -60,7 +60,7 @@ def fit(
     schedule: Schedule,
     *,
     device: torch.device = _CPU,
-    after_epoch: Callable[[LossCurve], None] | None = None,
+    advance: Callable[[int], None] = lambda epochs: None,
 ) -> LossCurve:
     """Fit `module` in place, leaving it on `device` in evaluation mode.
 
@@ -89,12 +89,11 @@ def fit(
         if validation is None:
             curve.best_epoch = epoch if math.isfinite(curve.training[-1]) else 0
         else:
-            curve.validation.append(mean_loss(loss, validation, schedule.batch_size, device))
+            curve.validation.append(_mean_loss(loss, validation, schedule.batch_size, device))
             if curve.validation[-1] < best_loss:
                 curve.best_epoch, best_loss = epoch, curve.validation[-1]
                 best_weights = copy.deepcopy(module.state_dict())
-        if after_epoch:
-            after_epoch(curve)
+        advance(1)
         if epoch - curve.best_epoch >= schedule.patience:
             break
     if not curve.best_epoch:
@@ -104,13 +103,9 @@ def fit(
     return curve
 
 
-def batches(rows: Indexable, size: int, device: torch.device = _CPU) -> Iterator[list[Tensor]]:
-    """Go through the rows in order, for evaluation."""
-    for some in torch.arange(len(rows)).split(max(size, _EVALUATION_BATCH)):
-        yield [tensor.to(device) for tensor in rows[some]]
-
-
 @torch.no_grad()
-def mean_loss(loss: Loss, rows: Indexable, batch_size: int, device: torch.device = _CPU) -> float:
-    total = sum(loss(*batch).item() * len(batch[0]) for batch in batches(rows, batch_size, device))
+def _mean_loss(loss: Loss, rows: Indexable, batch_size: int, device: torch.device) -> float:
+    total = 0.0
+    for some in torch.arange(len(rows)).split(max(batch_size, _EVALUATION_BATCH)):
+        total += loss(*(tensor.to(device) for tensor in rows[some])).item() * len(some)
     return total / len(rows)

@@ -7,17 +7,16 @@ import pandas as pd
 import xarray as xr
 
 from rainmap.core.errors import RainmapError, Unreadable
-from rainmap.core.files import Paths, as_paths, find_files
+from rainmap.core.files import Paths, as_paths
 from rainmap.core.netcdf import SUFFIXES
 from rainmap.core.text import listed
 from rainmap.core.windows import DAY, HOUR
 from rainmap.rain.gridded import (
     CfRain,
     GriddedRain,
-    NothingReadableError,
     RainFile,
     bounds,
-    noting_damage,
+    identify_files,
     opened,
     stamps,
     time_axis,
@@ -55,20 +54,10 @@ def open_daily_grid(name: str, paths: Paths, day_start: int | None = None) -> Da
     Raises:
         RainmapError: If no file can be used.
     """
-    files: list[RainFile] = []
-    unreadable = Unreadable()
-    all_bounded = True
-    for path in find_files(paths):
-        if path.lower().endswith(SUFFIXES):
-            with noting_damage(path, unreadable):
-                file, bounded = _identify(path, day_start)
-                files.append(file)
-                all_bounded &= bounded
+    remedy = f"no NetCDF file found for {name}. Give daily grids as .nc."
+    found, unreadable = identify_files(paths, lambda path: _identify(path, day_start), name, remedy)
+    files, all_bounded = [file for file, _ in found], all(bounded for _, bounded in found)
     source = listed(as_paths(paths))
-    if not files and unreadable:
-        raise NothingReadableError(name, unreadable)
-    if not files:
-        raise RainmapError(f"{source}: no NetCDF file found for {name}. Give daily grids as .nc.")
     starts = np.array([start for file in files for start in file.starts], "M8[ns]")
     gaps = pd.to_timedelta(np.diff(np.unique(starts)))
     if (gaps % DAY != pd.Timedelta(0)).any():
@@ -81,8 +70,10 @@ def open_daily_grid(name: str, paths: Paths, day_start: int | None = None) -> Da
     return DailyGrid(name, files, unreadable, assumed=day_start is None and not all_bounded)
 
 
-def _identify(path: str, day_start: int | None) -> tuple[RainFile, bool]:
+def _identify(path: str, day_start: int | None) -> tuple[RainFile, bool] | None:
     """Also says whether the file has time bounds."""
+    if not path.lower().endswith(SUFFIXES):
+        return None
     with opened(path) as dataset:
         variable = _rain_variable(dataset)
         if (axis := time_axis(dataset, variable)) is None:

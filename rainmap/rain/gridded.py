@@ -3,13 +3,12 @@
 import datetime as dt
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,9 +19,11 @@ from odc.geo.geobox import GeoBox
 from rainmap.core.archive import FileArchive
 from rainmap.core.cf import decode_times, is_time_units
 from rainmap.core.errors import RainmapError, Unreadable, UnreadableFileError
+from rainmap.core.files import Paths, as_paths, find_files
 from rainmap.core.grid import Layout, cut, enclosing, find_pixels, locate
 from rainmap.core.netcdf import GridVariable, NetcdfReader, open_dataset
 from rainmap.core.rain import Places
+from rainmap.core.text import listed
 from rainmap.core.windows import DAY, HOUR, Period, Windows, add_up, split_windows
 
 _MOST_VALUES_AT_ONCE = 2**22
@@ -32,6 +33,8 @@ _TIMES = {"s": HOUR / 3600, "sec": HOUR / 3600, "h": HOUR, "hr": HOUR, "hour": H
 _TIMES |= {"d": DAY, "day": DAY}
 _UNITS = re.compile(rf"({'|'.join(_DEPTHS_MM)})s??(?:(?:/|per)([a-z]+)|([a-z]+)-1)?")
 _NASA_GROUP = "Grid"
+
+Found = TypeVar("Found")
 
 
 class NothingReadableError(RainmapError):
@@ -76,12 +79,10 @@ class GriddedRain:
     def __init__(
         self, name: str, files: Iterable[RainFile], unreadable: Iterable[str] = ()
     ) -> None:
-        copies: dict[pd.Timedelta, dict[dt.datetime, list[tuple[RainFile, int]]]] = defaultdict(
-            dict
-        )
+        copies: dict[pd.Timedelta, dict[dt.datetime, list[tuple[RainFile, int]]]] = {}
         for file in files:
             for position, start in enumerate(file.starts):
-                copies[file.length].setdefault(start, []).append((file, position))
+                copies.setdefault(file.length, {}).setdefault(start, []).append((file, position))
         self.name = name
         self.unreadable = Unreadable(unreadable)
         self._archives = {step: FileArchive(copies[step]) for step in sorted(copies)}
@@ -160,7 +161,7 @@ class GriddedRain:
         def has_grid(file: RainFile) -> bool:
             if file.path not in grids:
                 grids[file.path] = None
-                with noting_damage(file.path, self.unreadable):
+                with _noting_damage(file.path, self.unreadable):
                     grids[file.path] = file.grid()
             return grids[file.path] is not None
 
@@ -192,13 +193,29 @@ def _blamed(path: str) -> Iterator[None]:
 
 
 @contextmanager
-def noting_damage(path: str, unreadable: Unreadable) -> Iterator[None]:
+def _noting_damage(path: str, unreadable: Unreadable) -> Iterator[None]:
     """Turn a failure to read one file into a message in `unreadable`."""
     try:
         with _blamed(path):
             yield
     except UnreadableFileError as error:
         unreadable.add(str(error))
+
+
+def identify_files(
+    paths: Paths, identify: Callable[[str], Found | None], product: str, remedy: str
+) -> tuple[list[Found], Unreadable]:
+    """Give what is made of each file. `identify` gives None for one that is something else."""
+    found, unreadable = [], Unreadable()
+    for path in find_files(paths):
+        with _noting_damage(path, unreadable):
+            if one := identify(path):
+                found.append(one)
+    if found:
+        return found, unreadable
+    if unreadable:
+        raise NothingReadableError(product, unreadable)
+    raise RainmapError(f"{listed(as_paths(paths))}: {remedy}")
 
 
 def without_fill(values: np.ndarray) -> np.ndarray:

@@ -18,8 +18,7 @@ from h5py import h5a, h5d, h5s, h5t
 from odc.geo.geobox import GeoBox
 from rasterio.windows import Window
 
-from rainmap.core.errors import RainmapError, Unreadable
-from rainmap.core.files import Paths, as_paths, find_files
+from rainmap.core.files import Paths
 from rainmap.core.grid import Layout, centres, lattice_box, locate
 from rainmap.core.hdf5 import HDF5_LOCK, fetch_block
 from rainmap.core.netcdf import SUFFIXES
@@ -32,7 +31,7 @@ from rainmap.rain.gridded import (
     NothingReadableError,
     RainFile,
     block_under,
-    noting_damage,
+    identify_files,
     opened,
     stamps,
     tidied,
@@ -59,6 +58,10 @@ _TIFF_SUFFIXES = (".tif", ".tiff")
 _TIFFS = {"total.accum": False, "30min": False, "total.rate": True}  # whether each is a rate
 _SIDE_LAYER = re.compile("liquid|ice|num(precip|valid)")
 _NOT_HALF_HOURLY = "its times are not IMERG's half hours. Give files that were not resampled"
+_NONE_FOUND = (
+    "no IMERG file found. Give half-hourly files, whose names begin with 3B-HHR, as HDF5, NetCDF "
+    "or GeoTIFF."
+)
 
 _Found = tuple[re.Match[str], RainFile]
 
@@ -73,26 +76,19 @@ def open_imerg(paths: Paths) -> list[GriddedRain]:
     Raises:
         RainmapError: If no file can be used.
     """
-    unreadable = Unreadable()
-    groups: dict[tuple[str, str], dict[str, list[RainFile]]] = defaultdict(dict)
-    for path in find_files(paths):
-        with noting_damage(path, unreadable):
-            if found := _identify(path):
-                name, file = found
-                letters = groups[_RUNS[(name["run"] or "").upper()], name["version"]]
-                letters.setdefault(name["letter"].upper(), []).append(file)
+    found, unreadable = identify_files(paths, _identify, "IMERG", _NONE_FOUND)
+    products: dict[tuple[str, str], list[RainFile]] = defaultdict(list)
+    for name, file in sorted(found, key=lambda one: one[0]["letter"].upper(), reverse=True):
+        products[_RUNS[(name["run"] or "").upper()], name["version"]].append(file)
 
-    sources = []
-    runs = list(_RUNS.values())
-    for run, version in sorted(groups, key=lambda key: (runs.index(key[0]), -int(key[1]))):
-        letters = groups[run, version]
-        files = [one for letter in sorted(letters, reverse=True) for one in letters[letter]]
+    sources, runs = [], list(_RUNS.values())
+    for run, version in sorted(products, key=lambda key: (runs.index(key[0]), -int(key[1]))):
         try:
-            sources.append(GriddedRain(f"imerg-{run}-v{version}", files))
+            sources.append(GriddedRain(f"imerg-{run}-v{version}", products[run, version]))
         except NothingReadableError as error:
             unreadable |= error.unreadable
     if not sources:
-        raise NothingReadableError("IMERG", unreadable) if unreadable else _none_found(paths)
+        raise NothingReadableError("IMERG", unreadable)
     for source in sources:
         source.unreadable |= unreadable
     return sources
@@ -160,13 +156,6 @@ def _tiff_format(rest_of_name: str) -> FileFormat | None:
             "end in .30min.tif, .total.accum.tif or .total.rate.tif"
         )
     return GisTiff(_TIFFS[layer])
-
-
-def _none_found(paths: Paths) -> RainmapError:
-    return RainmapError(
-        f"{listed(as_paths(paths))}: no IMERG file found. Give half-hourly files, "
-        "whose names begin with 3B-HHR, as HDF5, NetCDF or GeoTIFF."
-    )
 
 
 class Granule:

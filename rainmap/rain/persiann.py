@@ -13,19 +13,16 @@ import pandas as pd
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.cf import CfGrid
-from rainmap.core.errors import RainmapError, Unreadable
-from rainmap.core.files import Paths, as_paths, find_files
+from rainmap.core.files import Paths
 from rainmap.core.grid import Layout, clip
 from rainmap.core.netcdf import SUFFIXES
-from rainmap.core.text import listed
 from rainmap.core.windows import DAY, HOUR
 from rainmap.rain.gridded import (
     CfRain,
     GriddedRain,
-    NothingReadableError,
     RainFile,
     block_under,
-    noting_damage,
+    identify_files,
     opened,
     stamps,
     tidied,
@@ -55,19 +52,11 @@ def open_persiann(paths: Paths) -> GriddedRain:
     Raises:
         RainmapError: If no file can be used.
     """
-    files: list[RainFile] = []
-    unreadable = Unreadable()
-    for path in find_files(paths):
-        with noting_damage(path, unreadable):
-            files += _identify(path)
-    if files:
-        return GriddedRain(NAME, files, unreadable)
-    if unreadable:
-        raise NothingReadableError("PERSIANN-CCS", unreadable)
-    raise RainmapError(
-        f"{listed(as_paths(paths))}: no PERSIANN-CCS file found. Give binary files with names "
-        "like rgccs3h1621521.bin.gz, or NetCDF from the CHRS portal."
+    remedy = (
+        "no PERSIANN-CCS file found. Give binary files with names like rgccs3h1621521.bin.gz, or "
+        "NetCDF from the CHRS portal."
     )
+    return GriddedRain(NAME, *identify_files(paths, _identify, "PERSIANN-CCS", remedy))
 
 
 @dataclass(frozen=True)
@@ -117,20 +106,20 @@ def _is_gzip(path: str) -> bool:
         return file.read(3) == b"\x1f\x8b\x08"
 
 
-def _identify(path: str) -> list[RainFile]:
+def _identify(path: str) -> RainFile | None:
     name = Path(path).name.lower()
     if binary := _BINARY_NAME.fullmatch(name):
-        return [_binary_file(path, binary[1], binary[2])]
+        return _binary_file(path, binary[1], binary[2])
     if _OTHER_PRODUCT.match(name) and name.endswith((".bin", ".gz", *SUFFIXES)):
         raise ValueError("it is another of CHRS's products. Download PERSIANN-CCS")
     portal = _PORTAL_NAME.match(name)
     if portal and portal[1] not in _LENGTHS:
         raise ValueError(_TOO_LONG)
     if name.endswith(SUFFIXES):
-        return _portal_files(path, _LENGTHS[portal[1]] if portal else None)
+        return _portal_file(path, _LENGTHS[portal[1]] if portal else None)
     if portal and name.endswith((".tif", ".asc")):
         raise ValueError("the portal's GeoTIFF and ArcGrid are not read. Download NetCDF")
-    return []
+    return None
 
 
 def _binary_file(path: str, interval: str, stamp: str) -> RainFile:
@@ -143,10 +132,10 @@ def _binary_file(path: str, interval: str, stamp: str) -> RainFile:
     return RainFile(path, _MILLIMETRES if is_daily else _HUNDREDTHS, [start], _LENGTHS[interval])
 
 
-def _portal_files(path: str, length: pd.Timedelta | None) -> list[RainFile]:
+def _portal_file(path: str, length: pd.Timedelta | None) -> RainFile | None:
     with opened(path) as dataset:
         if _VARIABLE not in dataset:
-            return []
+            return None
         step = CfGrid.of(dataset, _VARIABLE).layout.grid.affine.a
         if (axis := time_axis(dataset, _VARIABLE)) is None:
             raise ValueError("it has no time axis. Give the file as the portal wrote it")
@@ -161,4 +150,4 @@ def _portal_files(path: str, length: pd.Timedelta | None) -> list[RainFile]:
     length = length or pd.Timedelta(np.diff(starts.unique().sort_values()).min())
     if length not in _LENGTHS.values():
         raise ValueError(_TOO_LONG if length > DAY else "its times are not 1, 3 or 6 hours apart")
-    return [RainFile(path, CfRain(_VARIABLE, length, "mm"), list(starts.to_pydatetime()), length)]
+    return RainFile(path, CfRain(_VARIABLE, length, "mm"), list(starts.to_pydatetime()), length)

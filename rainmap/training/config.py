@@ -50,9 +50,7 @@ class SplitConfig(_Section, frozen=True):
     method: Literal["time", "stations", "paper"] = "time"
     folds: int = Field(default=4, ge=2, le=100)  # one of them is the validation set
     cross_validate: bool = False  # score every fold in turn, then fit on them all
-    test_share: float | None = Field(
-        default=None, ge=0, le=0.5
-    )  # by default, only for long records
+    test_share: float | None = Field(default=None, ge=0, le=0.5)  # by default, for long records
     rainy_windows: int = Field(default=250, ge=1)  # in each of the paper's validation and test sets
 
 
@@ -60,9 +58,7 @@ class SearchConfig(_Section, frozen=True):
     method: Literal["grid", "random", "tpe"] = "tpe"
     trials: int | None = Field(default=None, ge=1, le=100_000)  # by default, every combination
     repeats: int = Field(default=1, ge=1, le=100)  # seeds that the best settings are trained with
-    f1_tolerance: float = Field(
-        default=0.0, ge=0
-    )  # the smallest network this near the best one wins
+    f1_tolerance: float = Field(default=0.0, ge=0)  # the smallest network this near the best wins
     layout: dict[str, list[Any]] = {}
     schedule: dict[str, list[Any]] = {}
     balance: dict[str, list[Any]] = {}

@@ -31,9 +31,10 @@ from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.tables.reader import TableLike
 from rainmap.training.config import TrainingConfig
-from rainmap.training.gauge_checks import check_gauges
-from rainmap.training.labels import Labels, gauge_labels, imerg_cells
+from rainmap.training.labels import Labels, check_gauges, gauge_labels, imerg_cells
 from rainmap.training.samples import Collector, Samples
+
+logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = 2**21
 
@@ -79,8 +80,6 @@ class Job:
         model.cpu()
         return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
 
-
-logger = logging.getLogger(__name__)
 
 # Of each window. A long record has so many windows that one altered copy of each is enough.
 _DISTORTIONS, _DISTORTIONS_IN_A_LONG_RECORD, _LONG_RECORD_WINDOWS = 3, 1, 240

@@ -189,7 +189,7 @@ def fit_patch_network(job: Job, training: np.ndarray, validation: np.ndarray | N
             None if watched is None else LabelledRows(samples, watched),
             job.config.schedule,
             device=job.device,
-            after_epoch=lambda _: advance(1),
+            advance=advance,
         )
     settings = model.card.settings | {
         "epochs": len(curve.training),

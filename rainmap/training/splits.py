@@ -49,10 +49,9 @@ def split_rows(samples: Samples, rows: np.ndarray, config: SplitConfig, seed: in
             (size for size, fewest in _BLOCKS if starts.floor(size).nunique() >= fewest),
             samples.window,
         )
-        groups = starts.floor(max(length, samples.window)).to_numpy()
-        method = f"blocks of {max(length, samples.window) / HOUR:g} hours".replace(
-            "168 hours", "a week"
-        )
+        length = max(length, samples.window)
+        groups = starts.floor(length).to_numpy()
+        method = "blocks of a week" if length == 7 * DAY else f"blocks of {length / HOUR:g} hours"
     _, groups = np.unique(groups, return_inverse=True)
     if groups.max() < 1:
         unit = "station" if config.method == "stations" else "window of time"
@@ -113,12 +112,12 @@ class Assessment:
     """Adds up over the folds of a cross-validation."""
 
     def __init__(self, job: Job) -> None:
-        self._trial_job = job
+        self._job = job
         self._counts: dict[tuple[str, str], Counts] = defaultdict(Counts)
         self._seen_before: set[str] = set()
 
     def add(self, split: str, model: Model, training: np.ndarray, held_out: np.ndarray) -> None:
-        job, samples = self._trial_job, self._trial_job.samples
+        job, samples = self._job, self._job.samples
         calls = {
             model.card.arch: job.predict(model, held_out)["mask"],
             BASELINE: samples.kelvin[held_out].min(axis=1) < fit_temperature(job, training),

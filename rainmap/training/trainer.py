@@ -10,12 +10,13 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.provenance import Provenance, Split, Station, as_spans
 from rainmap.core.text import counted, option
 from rainmap.models.model import Model
-from rainmap.training.gauge_checks import gauge_days
 from rainmap.training.job import Job
-from rainmap.training.labels import GAUGES, Labels
+from rainmap.training.labels import GAUGES, Labels, gauge_days
 from rainmap.training.recipes import RECIPES, with_scaled_amounts
 from rainmap.training.samples import Samples
 from rainmap.training.splits import Assessment, Folds, fine_tuning, split_rows
+
+logger = logging.getLogger(__name__)
 
 _ONLY_A_START = {"method": "time", "test_share": 0.0}
 
@@ -96,9 +97,6 @@ def _typical_fold(samples: Samples, split: Folds) -> np.ndarray:
     by_rain = sorted(split.folds, key=lambda fold: samples.rain[fold].sum())
     rainy = [fold for fold in by_rain if samples.rain[fold].any()]
     return rainy[(len(rainy) - 1) // 2] if len(rainy) > 1 else by_rain[0]
-
-
-logger = logging.getLogger(__name__)
 
 
 def _calibrated_on_daily_gauges(job: Job, model: Model, gauges: Labels, rows: np.ndarray) -> Model:

@@ -72,6 +72,14 @@ def test_jobs_that_do_not_finish_are_removed(
     assert (len(store.chains), store.jobs) == (3, {})
 
 
+def test_a_failed_job_names_the_flag_that_avoids_it(web, credentials, rainmap, tmp_path):
+    services.Eumetsat(web).final_status = "FAILED"
+    period = ("--start", ONE_SLOT["start"], "--end", ONE_SLOT["end"])
+    region = ("--region", ",".join(map(str, BOX)))
+    result = rainmap("download", "seviri", *period, *region, "-o", tmp_path / "a.zarr")
+    assert "adding --no-subset" in " ".join(result.stderr.split())
+
+
 def test_a_saved_login_serves(web, credentials, monkeypatch, tmp_path):
     services.Eumetsat(web)
     api.download("seviri", tmp_path / "a.zarr", **ONE_SLOT, margin_km=0)

@@ -1,3 +1,4 @@
+import collections
 import copy
 import subprocess
 import sys
@@ -108,6 +109,7 @@ def pooled(values):
         (lambda x: inner(x - x.mean(0)), "others in its batch"),
         (lambda x: inner(functional.dropout(x)), "two answers"),
         (nn.Conv2d(12, 1, 5), "failed on input"),
+        (lambda x: inner(x.half() @ torch.eye(x.shape[-1])), "cast to 16 bits"),
     ],
 )
 def test_a_module_that_would_make_wrong_maps_is_refused(rule, message):
@@ -125,6 +127,19 @@ def test_a_module_is_tried_again_once_it_has_changed():
     module.rule = lambda x: inner(x - x.mean((1, 2), keepdim=True))
     with pytest.raises(UsageError, match="whole tile"):
         api.predict(world().imagery, INNER, model=model)
+
+
+def test_a_setting_beside_a_log_is_still_followed():
+    state = {"scale": 1.0}
+
+    def recording(values):
+        state["shape"] = values.shape
+        return inner(values) * state["scale"]
+
+    model = wrapped(Rule(recording))
+    before = model.digest
+    state["scale"] = 2.0
+    assert model.digest != before
 
 
 def test_a_bare_module_is_told_of_custom_model():
@@ -159,12 +174,13 @@ def test_the_digest_ignores_what_does_not():
     assert wrapped(module, version=2).digest != before
 
 
-SHAPES = set()
+SHAPES, TALLY = set(), collections.Counter()
 
 
 def test_a_global_that_one_trial_has_filled_is_still_ignored():
     def recording(values):
         SHAPES.add(values.shape)
+        TALLY[values.shape] += 1
         return inner(values)
 
     first, second = wrapped(Rule(recording)), wrapped(Rule(recording))
