@@ -75,7 +75,7 @@ def predict(
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         scheduler: A dask scheduler's address, a client, or a cluster such as a `SLURMCluster`.
             By default, this machine's cores. Without an output, the maps are made there at once.
-        overwrite: Redo finished windows, and replace other maps if this run covers them all.
+        overwrite: Redo finished windows, and replace other maps if this run maps them all again.
         tile: The longest side of a tile, in pixels. It does not change the maps.
 
     Returns:
@@ -96,7 +96,7 @@ def predict(
     device = check_device_name(device) if scheduler else str(resolve_device(device))
     length = parse_window(window) if window else None
     earlier = existing_run(folder) if folder else None
-    if model is None and folder and earlier:
+    if model is None and folder:
         model = _model_of(folder, earlier, length)
     prediction = Prediction.plan(
         open_imagery(imagery, period),
@@ -174,7 +174,8 @@ def _write(
 ) -> xr.Dataset:
     writer, outcome = prediction.write(folder, formats, overwrite=overwrite, scheduler=scheduler)
     maps = _written(writer, prediction.windows, outcome)
-    if not maps["valid_fraction"].any():
+    # The folder may still hold other maps, which a run that maps nothing does not replace.
+    if not (maps["valid_fraction"].any() and (outcome.states or writer.stage.continues)):
         raise prediction.nothing_mapped(outcome)
     for cause, count in outcome.causes.most_common(_MOST_CAUSES):
         logger.warning("%s could not be mapped. %s", counted(count, "window"), cause)
@@ -192,18 +193,31 @@ def _written(writer: FolderWriter, windows: Windows, outcome: Outcome) -> xr.Dat
     )
 
 
-def _model_of(folder: Path, earlier: RunRecord | Witness, window: dt.timedelta | None) -> Model:
+def _model_of(
+    folder: Path, earlier: RunRecord | Witness | None, window: dt.timedelta | None
+) -> Model | None:
     """The folder's copy of its model or, if that is lost, the built-in model of that name."""
-    name, path = earlier.tags["model"], FolderPaths(folder).model
+    path = FolderPaths(folder).model
+    has_copy = path.is_file() and path.stat().st_size > 0
+    if earlier is None:  # a new folder, or one in which nothing else survives
+        return _named(Model.load(path, path.stem)) if has_copy else None
+    name = earlier.tags["model"]
     if name == COLD_CLOUD and window:
         return load_model(name, window)
     if name in built_in_models():
         model = load_model(name, earlier.window if name == COLD_CLOUD else None)
         if model.digest == earlier.tags["model_digest"]:
             return model
-    if not path.exists() or not path.stat().st_size:
+    if not has_copy:
         raise RainmapError(f"{path} is lost. Name the model, {name}, with {option('model')}.")
     return Model.load(path, name)
+
+
+def _named(model: Model) -> Model:
+    """The built-in model that this one is, if any: a file does not hold its name."""
+    window = model.card.needs.window
+    known = (load_model(name, window if name == COLD_CLOUD else None) for name in built_in_models())
+    return next((one for one in known if one.digest == model.digest), model)
 
 
 def _shareable_copy(maps: Maps, folder: Path) -> SaveModel | None:

@@ -2,16 +2,19 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import netCDF4
 import numpy as np
 import rasterio
+import xarray as xr
 from odc.geo.geobox import GeoBox
 
+from rainmap.core.cf import CfGrid
 from rainmap.core.errors import UnreadableFileError
 from rainmap.core.files import remove
 from rainmap.core.grid import locate
@@ -19,7 +22,7 @@ from rainmap.core.hdf5 import HDF5_LOCK
 from rainmap.core.rain import NODATA
 from rainmap.core.regions import named_regions
 from rainmap.core.windows import parse_time, parse_window
-from rainmap.maps.bands import INTERPOLATED_IMAGES, VALID_FRACTION
+from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
 from rainmap.maps.records import RECORDS_TAG, DayRecord, RunRecord, WindowRecord
 from rainmap.maps.staging import Stage, WindowMap
 from rainmap.maps.store import (
@@ -45,7 +48,7 @@ class Witness:
     """What a raster says of the run that made it."""
 
     tags: dict[str, Any]
-    grid: GeoBox
+    grid: Callable[[GeoBox], GeoBox]  # given another, for the step of an axis of one pixel
 
     @property
     def window(self) -> dt.timedelta:
@@ -70,8 +73,8 @@ class Witness:
         is_box = self._region in named_regions() or re.fullmatch(r"[-\d.,e]+", self._region)
         if self._region != other.region.name and (other.region.outline_digest or not is_box):
             return False
-        whole = slice(0, other.grid.shape[0]), slice(0, other.grid.shape[1])
-        return locate(self.grid, other.grid.geobox()) == whole
+        grid = other.grid.geobox()
+        return locate(self.grid(grid), grid) == (slice(0, grid.height), slice(0, grid.width))
 
     @property
     def _region(self) -> str:
@@ -82,14 +85,22 @@ def find_witness(paths: FolderPaths) -> Witness | None:
     """The first raster that can be read, if any can."""
     for path in paths.map_files():
         with suppress(*_UNREADABLE):
-            if path.suffix in (".tif", ".nc") and path.stat().st_size:
-                name = path if path.suffix == ".tif" else f'NETCDF:"{path}":rain_mask'
-                with HDF5_LOCK, rasterio.open(name) as raster:
-                    tags = {key.removeprefix("NC_GLOBAL#"): v for key, v in raster.tags().items()}
-                    keys = ("title", "model", "model_digest", "window", "simulated")
-                    grid = GeoBox(raster.shape, raster.transform, raster.crs.to_wkt())
-                    return Witness({key: tags[key] for key in keys}, grid)
+            if path.suffix in (".tif", ".nc"):
+                tags, grid = _describe(path)
+                keys = ("title", "model", "model_digest", "window", "simulated")
+                return Witness({key: tags[key] for key in keys}, grid)
     return None
+
+
+def _describe(path: Path) -> tuple[dict[str, Any], Callable[[GeoBox], GeoBox]]:
+    if path.suffix == ".tif":
+        with rasterio.open(path) as raster:
+            grid = GeoBox(raster.shape, raster.transform, raster.crs.to_wkt())
+            return raster.tags(), lambda like: grid
+    # Not every GDAL reads NetCDF, and none places a single row.
+    with HDF5_LOCK, xr.open_dataset(path, engine="netcdf4", lock=False) as file:
+        first = file.isel(time=0).load()
+    return first.attrs, lambda like: CfGrid.of(first, BANDS["mask"].name, like).layout.grid
 
 
 def months_to_check(paths: FolderPaths, wanted: Iterable[dt.datetime]) -> list[dt.datetime]:

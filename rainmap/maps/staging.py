@@ -59,7 +59,7 @@ class Stage:
     @property
     def running(self) -> Path:
         """Work is abandoned, on any machine, once this file has gone."""
-        return self.folder / "running"
+        return self.folder.with_name("running")
 
     def check_running(self) -> None:
         if not self.running.exists():

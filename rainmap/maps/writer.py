@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,7 +109,9 @@ class FolderWriter:
         if continues:
             wanted = _merged(self._old, wanted, FolderPaths(folder))
         self.store = MapStore(folder, wanted)
-        self.stage = Stage(MapStore(folder.absolute(), wanted), staging.absolute(), continues)
+        days = staging.absolute() / "days"
+        self.stage = Stage(MapStore(folder.absolute(), wanted), days, continues)
+        days.mkdir()
         self.stage.running.touch()
         self._save_model, self._begun = save_model, False
         self._committing: Counter[dt.datetime] = Counter()  # by month
@@ -233,10 +235,12 @@ class FolderWriter:
             remove_partial_files(folder, recursive=False)
         if not self.stage.continues:
             remove_index(self.store)
-            remove(chain(paths.map_files(), [paths.model]), paths.root, durable=True)
-        if self._save_model:
+            remove(paths.map_files(), paths.root, durable=True)
+        if self._save_model:  # over the old copy, which may be this model's only file
             self._save_model(copy := self.stage.folder / paths.model.name)
             write_if_changed(paths.model, copy.read_bytes(), durable=True)
+        elif not self.stage.continues:
+            paths.model.unlink(missing_ok=True)
         self._write_run(self.store.run)
         self._begun = True
 

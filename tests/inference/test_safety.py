@@ -174,6 +174,32 @@ def test_everything_but_the_netcdf_files_can_be_lost_at_once(predict, tmp_path):
     assert all(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.parametrize("model", [MODEL, "cold-cloud"])
+def test_the_copy_of_the_model_is_used_when_nothing_else_survives(tmp_path, model):
+    before = api.predict(IMAGERY, REGION, tmp_path, model=model).load()
+    for path in tmp_path.rglob("*"):
+        if path.is_file() and path.suffix != ".safetensors":
+            path.write_bytes(b"")
+
+    after = api.predict(IMAGERY, REGION, tmp_path)
+
+    xr.testing.assert_allclose(after, before)
+    assert after.attrs["model_digest"] == before.attrs["model_digest"]
+
+
+def test_a_netcdf_of_one_row_tells_what_run_made_it(tmp_path):
+    west, south, east, _ = map(float, REGION.split(","))
+    south = round(south * 40) / 40
+    options = {"region": (west, south, east, south + 0.025), "format": "netcdf"}
+    before = api.predict(IMAGERY, output=tmp_path, model="cold-cloud", **options).load()
+    (tmp_path / "run.json").write_bytes(b"")
+
+    api.predict(IMAGERY[-3:], output=tmp_path, **options)
+
+    assert before.sizes["lat"] == 1
+    xr.testing.assert_identical(api.open_maps(tmp_path).drop_attrs(), before.drop_attrs())
+
+
 def test_what_a_rerun_trusts_is_on_the_disk_before_its_record(tmp_path, monkeypatch):
     forced, early, sync, replace = set(), [], os.fsync, os.replace
 
