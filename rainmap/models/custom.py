@@ -156,9 +156,9 @@ class ModuleNetwork(Network):
         failures, has_seams = [], False
 
         @cache
-        def takes(side: int) -> bool:
+        def takes(height: int, width: int, windows: int = 1) -> bool:
             try:
-                self._tried(_made_up_cloud(self.spec, side, side)[:1])
+                self._tried(_made_up_cloud(self.spec, height, width)[:windows])
             except ModuleShapeError as error:
                 failures.append(error)
                 return False
@@ -167,14 +167,15 @@ class ModuleNetwork(Network):
         for stride in (int(self.spec.stride),) if self.spec.stride else _USUAL_STRIDES:
             # Input of a whole number of strides comes first, since most modules want that.
             extras = ((more - 2 * self.pixels) % stride for more in range(stride))
-            if (extra := next((one for one in extras if takes(stride + one)), None)) is None:
+            extra = next((one for one in extras if takes(stride + one, stride + one)), None)
+            if extra is None:
                 continue
             try:
                 if self._is_seamless(stride, extra):
                     return stride, extra
                 has_seams = True
             except ModuleShapeError as error:
-                failures.insert(0, error)
+                failures.append(error)
         if has_seams:
             raise UsageError(
                 "The module's answer at a pixel depends on where its tile is cut, so its maps "
@@ -182,8 +183,9 @@ class ModuleNetwork(Network):
                 "that. It may have another stride: state `stride`. Or it uses the whole tile, as "
                 "instance or group normalisation and `align_corners=True` do: replace them."
             )
-        self._tried(_made_up_cloud(self.spec, *_PROBE_SHAPE))  # whose failure is the clearest
-        raise failures[0]
+        takes(*_PROBE_SHAPE, windows=2)
+        # The last input is the plainest, and a wrong shape tells more than the module's own error.
+        raise min(reversed(failures), key=lambda error: error.__cause__ is not None)
 
     def _is_seamless(self, stride: int, extra: int) -> bool:
         """Faults that no stride would mend are raised."""

@@ -109,6 +109,9 @@ def test_no_pixel_that_a_gap_could_sway_is_kept(imagery):
     assert kept[distance > 10 + 2 * 4].all()
 
 
-def test_a_u_net_that_sees_past_its_margin_is_refused():
-    with pytest.raises(UsageError, match="further than its margin of 8"):
-        api.custom_model(UNet(3, 3, 8), interval="30min", margin=8)
+@pytest.mark.parametrize(
+    ("margin", "message"), [(8, "further than its margin of 8"), (9, "a margin of 9 calls for")]
+)
+def test_a_u_net_with_a_wrong_margin_is_told_so(margin, message):
+    with pytest.raises(UsageError, match=message):
+        api.custom_model(UNet(3, 3, 8), interval="30min", margin=margin)
