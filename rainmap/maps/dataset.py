@@ -50,7 +50,12 @@ SERIES: dict[str, tuple[type, Callable[[WindowRecord], object]]] = {
         object,
         lambda record: " ".join(map(format_time, record.interpolated_images)),
     ),
-    "screened": (object, lambda record: describe_screened(record.screened_images)),
+    "screened": (
+        object,
+        lambda record: "\n".join(
+            f"{format_time(time)}: {why}" for time, why in sorted(record.screened_images.items())
+        ),
+    ),
 }
 
 _CHUNK_PIXELS = 2**24
@@ -80,10 +85,6 @@ def maps_dataset(run: RunRecord, windows: Windows, variables: Mapping[str, Any])
             labelled[name] = xr.Variable("time", values, described_series.get(name))
     attributes = run.tags | {RUN: run.model_dump_json(exclude={"coverage"})}
     return xr.Dataset(labelled, coordinates, attributes)
-
-
-def describe_screened(images: Mapping[dt.datetime, str]) -> str:
-    return "\n".join(f"{format_time(time)}: {why}" for time, why in sorted(images.items()))
 
 
 def series_of(records: Sequence[WindowRecord]) -> dict[str, np.ndarray]:

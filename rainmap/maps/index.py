@@ -77,14 +77,13 @@ def _current_summary(store: MapStore, month: dt.datetime) -> MonthRecord | None:
 
 def _rebuild(store: MapStore, catalogue: Catalogue, month: dt.datetime) -> MonthRecord:
     open_month(store, month)
-    if days := len(store.paths.days(month)):
+    if days := store.paths.days(month):
         windows = month_files(store, month)
         if windows:
             catalogue.write_month(month, windows)
         _update_project(store, store.paths.month_project(month), windows)
-    return MonthRecord(
-        days=days, stretch=coverage_run_of(store.month_records(month), store.run.window)
-    )
+    records = (record for day in days for record in store.records(day).values())
+    return MonthRecord(days=len(days), stretch=coverage_run_of(records, store.run.window))
 
 
 def _newest_first(store: MapStore, months: list[dt.datetime]) -> Iterator[WindowFiles]:

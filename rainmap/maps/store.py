@@ -235,6 +235,10 @@ class MapStore:
         return Period(pd.Timestamp(first), pd.Timestamp(last) + self.window)
 
     @property
+    def whole(self) -> Block:
+        return slice(0, self.grid.height), slice(0, self.grid.width)
+
+    @property
     def map_bytes(self) -> int:
         """What one window takes in memory while it is written."""
         return 6 * len(self.outputs) * self.grid.height * self.grid.width
@@ -266,10 +270,6 @@ class MapStore:
     def records(self, day: dt.datetime) -> Records:
         return self.paths.records(day)
 
-    def month_records(self, month: dt.datetime) -> Iterator[WindowRecord]:
-        for day in self.paths.days(month):
-            yield from self.records(day).values()
-
     def read(
         self, windows: Windows, outputs: Sequence[str] | None = None, block: Block | None = None
     ) -> dict[str, np.ndarray]:
@@ -280,7 +280,7 @@ class MapStore:
         if windows.length != self.window:
             raise ValueError(f"these maps have windows of {format_duration(self.window)}")
         self._refuse_if_replaced()
-        block = block or (slice(0, self.grid.height), slice(0, self.grid.width))
+        block = block or self.whole
         shape = (len(windows), *(part.stop - part.start for part in block))
         maps = {name: BANDS[name].empty(shape) for name in outputs or self.outputs}
         days = windows.starts.floor("D")
@@ -303,7 +303,7 @@ class MapStore:
             status = self.paths.run.stat()
             state = status.st_ino, status.st_mtime_ns, status.st_size
         except OSError:
-            state = (-1,)
+            state = -1, -1, -1
         if state != self._seen:
             if differences := _read_run(self.paths.run).differences(self.run):
                 raise RainmapError(
@@ -314,12 +314,11 @@ class MapStore:
 
     def salvage(self, start: dt.datetime, only: Format | None = None) -> Rasters | None:
         """A mapped window's outputs as (y, x), from whichever format still has them."""
-        block = slice(0, self.grid.height), slice(0, self.grid.width)
         maps = {name: BANDS[name].empty((1, *self.grid.shape)) for name in self.outputs}
         readers = {"netcdf": self._read_netcdf, "geotiff": self._read_geotiffs}
         for format in [only] if only else readers:
             with suppress(UnreadableFileError):
-                readers[format]({0: start}, block, maps)
+                readers[format]({0: start}, self.whole, maps)
                 if (maps["mask"] != NODATA).any():
                     return {name: values[0] for name, values in maps.items()}
         return None
