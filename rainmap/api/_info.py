@@ -1,6 +1,6 @@
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from odc.geo.geobox import GeoBox
@@ -20,8 +20,6 @@ from rainmap.rain.gauges.reader import GAUGE_SUFFIXES, read_gauges
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.tables.reader import TableLike
 
-Kind = Literal["maps", "model", "imagery", "imerg", "gauges"]
-
 _BUILT_IN_MODELS = ("west-africa-", "cold-cloud")
 _PARTS_OF_MAPS = ("run.json", "netcdf", "geotiff", "stac", "records")
 
@@ -32,7 +30,7 @@ def info(
     """Describe imagery, a cube, a model, a folder of maps, gauge files or IMERG.
 
     Args:
-        path: A file, folder or glob, or the name of a built-in model.
+        path: A file, folder or glob, the URL of Zarr imagery, or the name of a built-in model.
         stations: For gauges, a table of `station,lat,lon`.
         gauge_form: For gauges, what their files cannot tell.
 
@@ -40,38 +38,28 @@ def info(
         What `rainmap info --json` prints. `kind` says which of those it is. Times are UTC, an
         `end` is exclusive, and an `extent` is west, south, east and north.
     """
-    match _kind_of(path):
-        case "model":
-            return _describe_model(path)
-        case "maps":
-            return _describe_maps(path)
-        case "gauges":
-            return _describe_gauges(path, stations, gauge_form)
-        case "imerg":
-            return _describe_imerg(path)
-        case "imagery":
-            return _describe_imagery(path)
+    if "://" in str(path):  # only Zarr imagery is read from a URL
+        return _describe_imagery(path)
+    local = Path(path).expanduser()
+    if FolderPaths(local).run.exists():
+        return _describe_maps(path)
+    if folder := _maps_holding(local):
+        raise RainmapError(f"{local} is part of a folder of maps. Run: rainmap info {folder}")
+    built_in = str(path).lower().startswith(_BUILT_IN_MODELS) and not local.exists()
+    if built_in or _is_model_file(local):
+        return _describe_model(path)
 
-
-def _kind_of(given: PathLike) -> Kind:
-    """A folder of mixed files is taken for its imagery, or else its IMERG, or else its gauges."""
-    path = Path(given).expanduser()
-    if FolderPaths(path).run.exists():
-        return "maps"
-    if folder := _maps_holding(path):
-        raise RainmapError(f"{path} is part of a folder of maps. Run: rainmap info {folder}")
-    built_in = str(given).lower().startswith(_BUILT_IN_MODELS) and not path.exists()
-    if built_in or _is_model_file(path):
-        return "model"
-    files = find_files(path)
+    # A folder of mixed files is taken for its imagery, or else its IMERG, or else its gauges.
+    files = find_files(local)
     if any(discover([file]).files for file in files):
-        return "imagery"
+        return _describe_imagery(path)
     if any("3imerg" in Path(file).name.lower() for file in files):
-        return "imerg"
-    if (report := path / "report.html").is_file():  # whose tables would be taken for gauges
-        raise RainmapError(f"{path} holds results, which its report describes. Open {report}.")
-    # With nothing known, the imagery reader has the most useful thing to say.
-    return "gauges" if any(file.lower().endswith(GAUGE_SUFFIXES) for file in files) else "imagery"
+        return _describe_imerg(path)
+    if (report := local / "report.html").is_file():  # whose tables would be taken for gauges
+        raise RainmapError(f"{local} holds results, which its report describes. Open {report}.")
+    if any(file.lower().endswith(GAUGE_SUFFIXES) for file in files):
+        return _describe_gauges(path, stations, gauge_form)
+    return _describe_imagery(path)  # whose reader has the most useful thing to say
 
 
 def _maps_holding(path: Path) -> Path | None:
@@ -209,6 +197,7 @@ def _of_provenance(provenance: Provenance) -> dict[str, Any]:
         "trained_with_sensor": provenance.sensor,
         "training_period": _whole_period(provenance.seen),
         "stations": [station.name for station in provenance.stations],
+        "unnamed_stations": len(provenance.station_marks) or None,  # maps keep only their marks
         "months_with_amounts_from_gauges": provenance.gauge_amount_months,
     }
 

@@ -7,6 +7,7 @@ import xarray as xr
 from rainmap.core.errors import UsageError, check_choice
 from rainmap.core.files import PathLike, Paths, output_path
 from rainmap.core.text import joined, option
+from rainmap.maps.aggregate import day_offset
 from rainmap.maps.dataset import MapsLike
 from rainmap.rain.gauges.form import FormLike
 from rainmap.rain.gauges.reader import GaugesLike, read_gauges
@@ -16,13 +17,7 @@ from rainmap.rain.persiann import open_persiann
 from rainmap.rain.tables.reader import TableLike
 from rainmap.verification.findings import below, cautions, verdict
 from rainmap.verification.folder import run_into
-from rainmap.verification.inputs import (
-    Inputs,
-    choose_day_start,
-    name_products,
-    open_daily_grids,
-    open_maps_to_score,
-)
+from rainmap.verification.inputs import Inputs, name_products, open_daily_grids, open_maps_to_score
 from rainmap.verification.run import run
 
 
@@ -74,7 +69,7 @@ def verify(
     _check_arguments(has_grids, gauges is not None, stations, split, min_csi)
     folder = None if output is None else output_path(output)
     opened = open_maps_to_score(maps)  # a wrong folder is named before any long read
-    offset = choose_day_start(opened[0], day_start)
+    offset = day_offset(opened[0], day_start or None)
     families: list[list[GriddedRain]] = [open_imerg(imerg)] if imerg else []
     families += [[open_persiann(persiann)]] if persiann else []
     families += [[grid] for grid in open_daily_grids(reference or {}, reference_day_start or {})]

@@ -37,6 +37,7 @@ from rainmap.maps.store import Block
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Arrays = dict[str, np.ndarray]  # each with time as its first axis
 
 TOTAL_BANDS = {
     band.name: band
@@ -72,7 +73,7 @@ class Observed:
 
     valid: np.ndarray  # the share of the step that was observed
     rainy: np.ndarray  # the share of it that lay in rainy windows
-    mm: np.ndarray | None  # the rain that was seen, if amounts are known
+    mm: np.ndarray | None = None  # the rain that was seen, if amounts are known
 
     @classmethod
     def of(cls, values: Mapping[str, np.ndarray]) -> Self:
@@ -85,18 +86,15 @@ class Observed:
             mm = np.where(valid, amount, np.float32(0))
         return cls(valid, valid & (mask == 1), mm)
 
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        arrays = zip(*((part.valid, part.rainy, part.mm) for part in parts), strict=True)
-        valid, rainy, mm = (None if own[0] is None else np.concatenate(own) for own in arrays)
-        return cls(valid, rainy, mm)  # type: ignore[arg-type]
-
     def __len__(self) -> int:
         return len(self.valid)
 
     def __getitem__(self, steps: int | slice | np.ndarray) -> "Observed":
-        mm = None if self.mm is None else self.mm[steps]
-        return Observed(self.valid[steps], self.rainy[steps], mm)
+        return Observed(**{name: values[steps] for name, values in self.arrays().items()})
+
+    def arrays(self) -> Arrays:
+        shares = {"valid": self.valid, "rainy": self.rainy}
+        return shares if self.mm is None else shares | {"mm": self.mm}
 
     def added_up(self, count: int) -> "Observed":
         """As `count` longer steps, such as days."""
@@ -161,19 +159,10 @@ class Days:
 
     @classmethod
     def of(cls, maps: Maps, period: Period, day_start: int | pd.Timedelta | None = None) -> Self:
-        """Those that start in the period. Without a `day_start`, daily maps keep their own."""
-        first = maps.period.start
-        offset = own = (first - first.floor(DAY)) % maps.window
-        if day_start is not None:
-            offset = check_day_start(day_start, MINUTE if own else maps.window)
-        if (offset - own) % maps.window:
-            raise UsageError(
-                f"{maps.label} has steps that begin at {first:%H:%M} UTC, and they cannot be cut. "
-                f"Leave out {option('day_start')}."
-            )
+        """Those that start in the period. See `day_offset` for `day_start`."""
         mapped = maps.mapped_days()
         breaks = np.flatnonzero(mapped[1:] - mapped[:-1] > _LONGEST_GAP)
-        starts = Windows.touching(maps.period, DAY, offset).starts
+        starts = Windows.touching(maps.period, DAY, day_offset(maps, day_start)).starts
         starts = starts[period.holds(starts)]
         for before, after in zip(mapped[breaks], mapped[breaks + 1], strict=True):
             starts = starts[(starts < before + DAY) | (starts + DAY > after)]
@@ -189,9 +178,8 @@ class Days:
     @classmethod
     def holding(cls, maps: Maps, period: Period) -> Self:
         """Those that hold the windows that start in the period."""
-        first, within = maps.period.start, maps.period.overlap(period)
-        own = (first - first.floor(DAY)) % maps.window
-        windows = Windows.touching(within, maps.window, own)
+        own = day_offset(maps)
+        windows = Windows.touching(maps.period.overlap(period), maps.window, own)
         windows = windows[period.holds(windows.starts)]
         if not len(windows):
             raise RainmapError(
@@ -238,38 +226,39 @@ class Days:
         pixels = max(int(np.prod(shape)), result_size) * per_day
         most = min(_MOST_TASK_DAYS, -(-len(self.starts) // core_count()))
         step = int(np.clip(_TASK_PIXELS // pixels, 1, most))
-        windows = self.windows(self.starts)
-        edges = [*range(0, len(windows), step * per_day), len(windows)]
-        tasks = [windows[first:end] for first, end in pairwise(edges)]
-        load = partial(read_observed, self.maps, block=block, depth=depth)
+        tasks = [
+            self.windows(self.starts[at : at + step]) for at in range(0, len(self.starts), step)
+        ]
+        read = partial(read_observed, self.maps, block=block, depth=depth)
         run = partial(bounded_map, task_bytes=32 * pixels * step)
-        if _is_chunked(self.maps):
-            pieces = [windows[a:b] for a, b in pairwise(self._chunk_edges(windows, edges))]
-            loaded = run(partial(_run_task, load, lambda _, seen: seen), pieces)
-            results = run(lambda task: work(*task), _recut(self._noting(loaded), tasks))
+        if is_chunked(self.maps):
+            loaded = read_chunks_once(self.maps, tasks, lambda w: read(w, self.unreadable).arrays())
+            results = run(
+                lambda task: (work(task[0], Observed(**task[1])), Unreadable()),
+                zip(tasks, loaded, strict=True),
+            )
         else:
-            done = run(partial(_run_task, load, work), tasks, processes=self.maps.is_light)
-            results = self._noting(done)
+            results = run(partial(_run_task, read, work), tasks, processes=self.maps.is_light)
         with progress_bar(doing, len(self.starts)) as advance:
-            for task, result in zip(tasks, results, strict=True):
+            for task, (result, unreadable) in zip(tasks, results, strict=True):
+                self.unreadable.update(unreadable)
                 yield result
                 advance(len(task) // per_day)
 
-    def _noting(self, results: Iterator[tuple[Result, Unreadable]]) -> Iterator[Result]:
-        for result, unreadable in results:
-            self.unreadable.update(unreadable)
-            yield result
 
-    def _chunk_edges(self, windows: Windows, edges: list[int]) -> list[int]:
-        """Move each edge to that of a dask chunk, so that no window is predicted twice."""
-        sizes = self.maps.dataset[_variables(self.maps)[0]].chunksizes.get("time", (1,))
-        firsts = self.maps.windows.starts[np.cumsum([0, *sizes[:-1]])]
-        cuts = np.r_[windows.starts.searchsorted(firsts), len(windows)]
-        later = cuts[np.searchsorted(cuts, edges)]
-        near = later - edges <= max(
-            2 * edges[1], _MOST_CHUNK_PIXELS // np.prod(self.maps.grid.shape)
+def day_offset(maps: Maps, day_start: int | pd.Timedelta | None = None) -> pd.Timedelta:
+    """How long after midnight UTC days begin. By default, as soon as a step of the maps does."""
+    first = maps.period.start
+    own = (first - first.floor(DAY)) % maps.window
+    if day_start is None:
+        return own
+    offset = check_day_start(day_start, MINUTE if own or maps.window == DAY else maps.window)
+    if (offset - own) % maps.window:
+        raise UsageError(
+            f"{maps.label} has steps that begin at {first:%H:%M} UTC, and they cannot be cut. "
+            f"Leave out {option('day_start')}."
         )
-        return np.unique([0, *np.where(near, later, edges)[1:]]).tolist()
+    return offset
 
 
 def _gap_warning(
@@ -283,21 +272,41 @@ def _gap_warning(
 
 
 def _run_task(
-    load: Callable[[Windows, Unreadable], Observed],
+    read: Callable[[Windows, Unreadable], Observed],
     work: Callable[[Windows, Observed], Result],
     windows: Windows,
 ) -> tuple[Result, Unreadable]:
     unreadable = Unreadable()
-    return work(windows, load(windows, unreadable)), unreadable
+    return work(windows, read(windows, unreadable)), unreadable
 
 
-def _recut(pieces: Iterator[Observed], tasks: list[Windows]) -> Iterator[tuple[Windows, Observed]]:
-    held = next(pieces)
-    for task in tasks:
-        while len(held) < len(task):
-            held = Observed.join([held, next(pieces)]) if len(held) else next(pieces)
-        yield task, held[: len(task)]
-        held = held[len(task) :]
+def read_chunks_once(
+    maps: Maps, tasks: Sequence[Windows], read: Callable[[Windows], Arrays]
+) -> Iterator[Arrays]:
+    """As `map(read, tasks)`, but computing each dask chunk once, however the tasks fall.
+
+    Otherwise a lazy prediction would run its model again for every task that a chunk touches.
+    Tasks come in order of time, and may overlap.
+    """
+    starts = pd.DatetimeIndex(np.unique(np.concatenate([task.starts for task in tasks])))
+    ends = starts.searchsorted([task.starts[-1] for task in tasks], "right")
+    sizes = maps.dataset[_variables(maps)[0]].chunksizes.get("time", (1,))
+    cuts = np.r_[starts.searchsorted(maps.windows.starts[np.cumsum([0, *sizes[:-1]])]), len(starts)]
+    chunk_ends, pixels = cuts[cuts.searchsorted(ends)], int(np.prod(maps.grid.shape))
+    fits = chunk_ends - ends <= max(2 * len(tasks[0]), _MOST_CHUNK_PIXELS // pixels)
+    edges = np.unique([0, *np.where(fits, chunk_ends, ends)]).tolist()
+    pieces = [Windows(starts[first:end], maps.window) for first, end in pairwise(edges)]
+    loaded = bounded_map(read, pieces, task_bytes=32 * pixels * max(map(len, pieces)))
+
+    held, held_to = next(loaded), edges[1]
+    for task, end in zip(tasks, ends, strict=True):
+        while held_to < end:
+            needed, piece = held_to - (end - len(task)), next(loaded)
+            held_to += len(next(iter(piece.values())))
+            if needed > 0:
+                piece = {name: np.concatenate([held[name][-needed:], piece[name]]) for name in held}
+            held = piece
+        yield {name: own[end - len(task) - held_to :][: len(task)] for name, own in held.items()}
 
 
 def read_observed(
@@ -336,7 +345,7 @@ def read_observed(
     )
 
 
-def _is_chunked(maps: Maps) -> bool:
+def is_chunked(maps: Maps) -> bool:
     return any(maps.dataset.variables[name].chunks for name in _variables(maps))
 
 
@@ -396,7 +405,7 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
 def _day_tasks(days: Days, name: str) -> tuple[dict[Any, Any], list[Any]]:
     """A dask task for each day, and the dask arrays that they depend on."""
     maps = days.maps
-    if not _is_chunked(maps):
+    if not is_chunked(maps):
         return {
             (name, i): (partial(_read_day, maps, day),) for i, day in enumerate(days.starts)
         }, []

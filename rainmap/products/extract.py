@@ -164,7 +164,7 @@ def _sums(
     if not by_day:
         return windows.starts, sums
     per_day = DAY // windows.length
-    days = Observed(seen.valid, seen.rainy, None).added_up(len(windows) // per_day)
+    days = Observed(seen.valid, seen.rainy).added_up(len(windows) // per_day)
     sums = sums.reshape(len(sums), len(days), per_day, -1).sum(axis=2)
     sums[-2] = np.nan_to_num(ratio(weights.sums(days.rained), weights.sums(days.valid > 0)))
     sums[-1] = weights.sums(days.rained | days.dry)

@@ -24,7 +24,7 @@ from rainmap.rain.gauges.stations import (
     read_place_table,
 )
 from rainmap.rain.tables.reader import TABLE_SUFFIXES, TableLike
-from rainmap.rain.tables.table import key, tidy
+from rainmap.rain.tables.table import key, tidy, tidy_column
 
 logger = logging.getLogger(__name__)
 
@@ -84,10 +84,10 @@ def _from_table(at: TableLike, source: str) -> Locations:
     table = read_place_table(at)
     lon, lat = positions_in(table)
     names = np.arange(1, len(table) + 1).astype(str).astype(object)
+    written = table.cells.drop(columns=position_columns(table))
+    fields = {heading: np.asarray(tidy_column(written[heading]), object) for heading in written}
     if column := name_column(table):
-        names = np.where(table.test(column, bool), table.text(column), "#" + names)
-    positions = position_columns(table)
-    fields = {other: table.text(other) for other in table.columns if other not in positions}
+        names = np.where(fields[column] != "", fields[column], "#" + names)
     shapes = shapely.points(lon, lat)
     shapes[np.isnan(lon)] = None
     return Locations(source, names, shapes, fields)

@@ -16,7 +16,6 @@ from rainmap.core.files import Paths
 from rainmap.core.rain import Places
 from rainmap.core.text import listed, option
 from rainmap.core.windows import (
-    DAY,
     HOUR,
     Period,
     Windows,
@@ -25,7 +24,7 @@ from rainmap.core.windows import (
     format_duration,
     split_windows,
 )
-from rainmap.maps.bands import BANDS
+from rainmap.maps.aggregate import day_offset
 from rainmap.maps.dataset import Maps, MapsLike
 from rainmap.rain.daily_grid import DailyGrid, open_daily_grid
 from rainmap.rain.gauges.record import Gauges
@@ -42,12 +41,6 @@ class Product(Maps):
     def folder(self) -> Path | None:
         """Where the maps are kept, unless they are only in memory."""
         return Path(self.dataset.attrs["folder"]) if "folder" in self.dataset.attrs else None
-
-    @property
-    def time_chunks(self) -> tuple[int, ...]:
-        """How many windows each dask chunk holds. Empty unless dask backs the maps."""
-        rasters = (self.dataset.variables.get(BANDS[name].name) for name in self.outputs)
-        return next((one.chunks[0] for one in rasters if one is not None and one.chunks), ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,18 +168,6 @@ def name_products(opened: list[Maps], names_taken: Collection[str]) -> list[Prod
     ]
 
 
-def choose_day_start(maps: Maps, hour: int) -> pd.Timedelta:
-    """Maps whose steps are not counted from midnight, as a gauge's days are not, keep their own."""
-    if not (own := _offset(maps)):
-        return check_day_start(hour, maps.window)
-    if hour and check_day_start(hour) != own:
-        raise UsageError(
-            f"{maps.label} has steps that begin at {time_of_day(own)} UTC, and they cannot be "
-            f"cut. Leave out {option('day_start')}."
-        )
-    return own
-
-
 def open_daily_grids(paths: Mapping[str, Paths], day_starts: Mapping[str, int]) -> list[DailyGrid]:
     for name, hour in day_starts.items():
         if name not in paths:
@@ -209,10 +190,6 @@ def time_of_day(since_midnight: pd.Timedelta) -> str:
     return f"{pd.Timestamp(0) + since_midnight:%H:%M}"
 
 
-def _offset(maps: Maps) -> pd.Timedelta:
-    return (maps.period.start - maps.period.start.floor(DAY)) % maps.window
-
-
 def _event(maps: Maps) -> str:
     event = f"{maps.run.model.rain_threshold_mm:g} mm in {format_duration(maps.window)}"
-    return f"{event} from {time_of_day(_offset(maps))}" if _offset(maps) else event
+    return f"{event} from {time_of_day(day_offset(maps))}" if day_offset(maps) else event

@@ -1,7 +1,6 @@
 """Passing once through the days of the maps, on every core."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,16 +12,16 @@ from rainmap.core.progress import progress_bar
 from rainmap.core.text import listed, option
 from rainmap.core.windows import DAY, Period, Windows, split_windows
 from rainmap.core.workers import bounded_map
+from rainmap.maps.aggregate import Arrays, is_chunked, read_chunks_once
 from rainmap.rain.daily_grid import DailyGrid
 from rainmap.verification.comparison import Comparison, plan
-from rainmap.verification.inputs import Inputs, Product
+from rainmap.verification.inputs import Inputs
 from rainmap.verification.scorecard import Scorecard
-from rainmap.verification.tally import DayReader, Outputs, Tally
+from rainmap.verification.tally import DayReader, Tally
 
 logger = logging.getLogger(__name__)
 
 _BYTES_A_PIXEL = 32  # three outputs, and what is made from them
-_MOST_CHUNK_PIXELS = 2**25  # a larger dask chunk is read in parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +68,16 @@ def run(inputs: Inputs) -> Verification:
     unreadable.update(*(grid.unreadable for grid in inputs.grids))
     # A daily grid's days may begin at an hour of their own.
     days = pd.DatetimeIndex(sorted({day for one in comparisons for day in one.days.unique()}))
-    lazy = [product for product in inputs.products if product.time_chunks]
-    streams = {product.name: _computed_once(product, days, unreadable) for product in lazy}
+    by_day = [
+        split_windows(Windows(days[at : at + 1], DAY), inputs.window) for at in range(len(days))
+    ]
+    streams = {
+        one.name: read_chunks_once(
+            one, by_day, partial(one.read, outputs=one.outputs, unreadable=unreadable)
+        )
+        for one in inputs.products
+        if is_chunked(one)
+    }
     tasks = ((day, {name: next(stream) for name, stream in streams.items()}) for day in days)
     light = all(product.is_light for product in inputs.products)
     pixels = sum(int(np.prod(product.grid.shape)) for product in inputs.products)
@@ -95,7 +102,7 @@ def run(inputs: Inputs) -> Verification:
 
 
 def _tally_day(
-    inputs: Inputs, comparisons: list[Comparison], task: tuple[pd.Timestamp, dict[str, Outputs]]
+    inputs: Inputs, comparisons: list[Comparison], task: tuple[pd.Timestamp, dict[str, Arrays]]
 ) -> tuple[dict[int, Tally], Unreadable]:
     start, loaded = task
     day = DayReader(start, inputs, loaded)
@@ -105,38 +112,6 @@ def _tally_day(
         if comparison.day_start == start - start.floor(DAY)
     }
     return tallies, day.unreadable
-
-
-def _computed_once(
-    product: Product, days: pd.DatetimeIndex, unreadable: Unreadable
-) -> Iterator[Outputs]:
-    """Give each day of dask-backed maps, computing each chunk once however the days fall.
-
-    Reading day by day would run a lazy prediction's model again for every day that a chunk touches.
-    """
-    starts = split_windows(Windows(days, DAY), product.window).starts.unique().sort_values()
-    edges = product.windows.starts[np.cumsum(product.time_chunks[:-1], dtype=int)]
-    chunk = edges.searchsorted(starts, "right")
-    most = max(_MOST_CHUNK_PIXELS // int(np.prod(product.grid.shape)), 1)
-    pieces = [
-        Windows(starts[own[first : first + most]], product.window)
-        for own in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(chunk)) + 1)
-        for first in range(0, len(own), most)
-    ]
-    read = partial(product.read, outputs=product.outputs, unreadable=unreadable)
-    largest = max(map(len, pieces)) * int(np.prod(product.grid.shape))
-    loaded = zip(
-        pieces, bounded_map(read, pieces, task_bytes=_BYTES_A_PIXEL * largest), strict=True
-    )
-    held: dict[pd.Timestamp, Outputs] = {}
-    for day in days:
-        wanted = pd.date_range(day, day + DAY, freq=product.window, inclusive="left")
-        held = {start: maps for start, maps in held.items() if start >= day}
-        while wanted[-1] not in held:
-            piece, outputs = next(loaded)
-            for index, start in enumerate(piece.starts):
-                held[start] = {name: values[index] for name, values in outputs.items()}
-        yield {name: np.stack([held[at][name] for at in wanted]) for name in product.outputs}
 
 
 def _empty_references(cards: list[Scorecard], inputs: Inputs, unreadable: Unreadable) -> list[str]:

@@ -17,7 +17,7 @@ from rainmap.core.scores import (
     outcomes,
 )
 from rainmap.core.windows import DAY, HOUR, Windows, add_up, split_windows
-from rainmap.maps.aggregate import Observed
+from rainmap.maps.aggregate import Arrays, Observed
 from rainmap.rain.gauges.record import Gauges
 from rainmap.verification.comparison import Comparison, Source
 from rainmap.verification.inputs import Inputs, Product
@@ -29,8 +29,6 @@ _CLASS_EDGES = np.array([1, 2.5, 7.6]) + np.array([-1, -1, 1]) * 1e-5
 _FSS_WIDTHS = (1, 3, 5, 9, 17, 33)  # cells
 _STORMS = 3
 _STORMS_APART = 12 * HOUR  # closer windows are likely to show the same storm
-
-Outputs = dict[str, np.ndarray]  # as `Maps.read` gives them
 
 
 class Estimate(NamedTuple):
@@ -59,14 +57,14 @@ class Storm(NamedTuple):
 class DayReader:
     """One day of every input, read when first asked for, and once for all comparisons."""
 
-    def __init__(self, start: pd.Timestamp, inputs: Inputs, maps: Mapping[str, Outputs]) -> None:
+    def __init__(self, start: pd.Timestamp, inputs: Inputs, maps: Mapping[str, Arrays]) -> None:
         """`maps` holds, by name, those that are loaded already."""
         self.whole = Windows(pd.DatetimeIndex([start]), DAY)
         self.windows = split_windows(self.whole, inputs.window)
         self.unreadable = Unreadable()
         self._threshold_mm = inputs.threshold_mm
         self._maps = dict(maps)
-        self._days: dict[str, Outputs] = {}
+        self._days: dict[str, Arrays] = {}
         self._depths: dict[str, np.ndarray] = {}
 
     def times(self, daily: bool) -> Windows:
@@ -93,7 +91,7 @@ class DayReader:
             )
         return Estimate(is_rain(mm, self._threshold_mm), mm)
 
-    def maps(self, product: Product, daily: bool) -> Outputs:
+    def maps(self, product: Product, daily: bool) -> Arrays:
         """A day is rain if all of it is mapped and a window is rain. It has no probability."""
         name = product.name
         if name not in self._maps:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rainmap.core.rain import Places, is_rain
 from rainmap.core.windows import DEFAULT_WINDOW, Period, Windows
-from rainmap.rain.tables.table import tidy
+from rainmap.rain.tables.table import plain
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
 REJECTED = -1.0  # a depth that was flagged as bad; unlike a blank, it outweighs a duplicate
@@ -19,7 +19,7 @@ _SECONDS_PER_STATION = 2**36  # two thousand years, so that station and time sor
 
 def station_key(name: object) -> str:
     """Names match whatever their letter case, spacing and closing full stop."""
-    return " ".join(tidy(name).casefold().split()).removesuffix(".")
+    return " ".join(plain(name).casefold().split()).removesuffix(".")
 
 
 def record_mm(seconds: np.ndarray) -> np.ndarray:

@@ -50,6 +50,14 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> 
 
 def _cells(column: pd.Series) -> pd.Series:
     column = column.reset_index(drop=True)
+    if column.dtype.kind == "M" or column.dtype in ("float64", "category"):
+        codes, values = pd.factorize(column)  # long tables repeat most values: format each once
+        texts = _formatted(pd.Series(values)).astype(str).to_numpy(object)
+        return pd.Series(np.append(texts, "")[codes], dtype=object)
+    return _formatted(column)
+
+
+def _formatted(column: pd.Series) -> pd.Series:
     if column.dtype == object and pd.api.types.infer_dtype(column) == "datetime":
         column = pd.to_datetime(column, utc=True)
     if column.dtype.kind == "M":
@@ -79,7 +87,7 @@ def key(name: str) -> str:
 
 
 def tidy(cell: object) -> str:
-    """A cell's text, without stray spaces, control characters or variant letter forms."""
+    """A cell's text, without stray spaces or control characters."""
     if not isinstance(cell, str):
         if pd.isna(cell):
             return ""
@@ -87,10 +95,15 @@ def tidy(cell: object) -> str:
             return cell.isoformat().removesuffix("T00:00:00")  # a workbook's date has no time
         return str(cell).removesuffix(".0")
     if not (cell.isascii() and cell.isprintable()):
-        spaced = " ".join(unicodedata.normalize("NFKC", cell).replace("\u2212", "-").split())
+        spaced = " ".join(unicodedata.normalize("NFC", cell).replace("\u2212", "-").split())
         cell = "".join(filter(str.isprintable, spaced))
     cell = cell.strip()
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def plain(cell: object) -> str:
+    """Tidy, and without variant letter forms such as º and ², so that it can be parsed."""
+    return tidy(unicodedata.normalize("NFKC", tidy(cell)))
 
 
 def tidy_column(cells: pd.Series) -> pd.Categorical:
@@ -139,14 +152,17 @@ class Table:
 
     def heading(self, column: str) -> str:
         """A column's name together with the units written under it."""
-        return f"{column} {self.notes.get(column, '')}".strip()
+        return plain(f"{column} {self.notes.get(column, '')}")
 
     def distinct(self, column: str) -> tuple[np.ndarray, pd.Series]:
         """Give `codes` and tidy `texts`, so that `texts[codes]` is the column. Blanks are ""."""
         cells = self.cells[column]
         tidied = cells.array if cells.dtype == "category" else tidy_column(cells)
         codes, present = pd.factorize(tidied.codes)
-        return codes, pd.Series(tidied.categories.to_numpy()[present], dtype=object)
+        texts = pd.Series(tidied.categories.to_numpy()[present], dtype=object)
+        return codes, texts if "".join(texts.tolist()).isascii() else texts.map(plain).astype(
+            object
+        )
 
     def text(self, column: str) -> np.ndarray:
         codes, texts = self.distinct(column)
