@@ -1,8 +1,6 @@
-from ._aggregate import aggregate as aggregate
 from ._demo import demo as demo
 from ._download import download as download
 from ._errors import RainmapError as RainmapError
-from ._extract import extract as extract
 from ._forecast import forecast_predict as forecast_predict
 from ._forecast import forecast_train as forecast_train
 from ._gauges import read_gauges as read_gauges
@@ -17,6 +15,8 @@ from ._plot import plot as plot
 from ._predict import predict as predict
 from ._predict import write_maps as write_maps
 from ._season import season as season
+from ._totals import aggregate as aggregate
+from ._totals import extract as extract
 from ._train import train as train
 from ._train import tune as tune
 from ._verify import verify as verify

@@ -18,7 +18,7 @@ from rainmap.products.plot import (
     frame_spans,
     key_for_period,
     key_for_window,
-    picture,
+    map_figure,
     read_boundaries,
     read_scenes,
     write_gif,
@@ -90,14 +90,14 @@ def plot(
     drawn = _variable(checked, variable)
     if animated:
         key = key_for_window(variable) if single else key_for_period(variable)
-        with picture(run, key, lines, hatched=not single) as frame:
+        with map_figure(run, key, lines, hatched=not single) as frame:
             write_gif(path, frame, scenes)
         drawn = drawn.sel(time=slice(whole.start, whole.end - checked.window))
     else:
         (scene,) = scenes
         highest = float(np.nanmax(scene.values, initial=0))
         key = key_for_window(variable) if single else key_for_period(variable, highest)
-        with picture(run, key, lines, hatched=bool(scene.incomplete.any())) as still:
+        with map_figure(run, key, lines, hatched=bool(scene.incomplete.any())) as still:
             still.show(scene)
             write_whole(path, to_png(still.figure))
         drawn = drawn[0].copy(data=scene.values).assign_coords(time=whole.start)

@@ -15,10 +15,10 @@ from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.persiann import open_persiann
 from rainmap.rain.tables.reader import TableLike
-from rainmap.verification.findings import below, cautions, verdict
 from rainmap.verification.folder import run_into
 from rainmap.verification.inputs import Inputs, name_products, open_daily_grids, open_maps_to_score
 from rainmap.verification.run import run
+from rainmap.verification.words import below, cautions, verdict
 
 
 def verify(

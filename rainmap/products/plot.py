@@ -49,6 +49,7 @@ from rainmap.report.figures import (
     draw_map,
     drawing,
     in_degrees,
+    legend_below,
 )
 
 _LEAST_COVERAGE = 0.9
@@ -165,7 +166,9 @@ def key_for_period(variable: str, highest: float | None = None) -> Key:
     return Key.of("Mean probability of rain", "probability", ramp_of(steps, PROBABILITY_COLOURS))
 
 
-class Picture:
+class MapFigure:
+    """A map with its legend and caption, which shows one scene after another."""
+
     def __init__(
         self,
         figure: Figure,
@@ -181,7 +184,11 @@ class Picture:
         self.title = self.axes.set_title("")
         self._hatching: list[Artist] = []
         self._prefix = "SIMULATED: " if run.simulated else ""
-        self._add_legend(hatched)
+        patches = class_patches(key.legend)
+        if hatched:
+            label = "some windows missing"
+            patches.append(Patch(label=label, facecolor="white", edgecolor=INK, hatch=_HATCH * 4))
+        legend_below(self.axes, patches)
         self._add_caption(run)
         if run.simulated:
             self.axes.text(
@@ -211,16 +218,6 @@ class Picture:
                 )
             )
 
-    def _add_legend(self, hatched: bool) -> None:
-        legend = self._key.legend
-        patches = class_patches(legend if isinstance(legend, Classes) else Classes(()))
-        if hatched:
-            label = "some windows missing"
-            patches.append(Patch(label=label, facecolor="white", edgecolor=INK, hatch=_HATCH * 4))
-        self.axes.legend(
-            handles=patches, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=2, ncols=3
-        )
-
     def _add_caption(self, run: RunRecord) -> None:
         caption = (
             f"{run.region.name}, estimated from infrared imagery by {run.model.name}. Rain means "
@@ -232,9 +229,9 @@ class Picture:
 
 
 @contextmanager
-def picture(
+def map_figure(
     run: RunRecord, key: Key, boundaries: Sequence[shapely.Geometry], *, hatched: bool
-) -> Iterator[Picture]:
+) -> Iterator[MapFigure]:
     """`hatched` says whether the legend must explain incomplete pixels."""
     west, south, east, north = geographic_bounds(run.grid.geobox())
     width, height = (east - west) * math.cos(math.radians((south + north) / 2)), north - south
@@ -242,7 +239,7 @@ def picture(
     size = max(width * inches + 1.6, _LEAST_WIDTH_INCHES), max(height * inches, 2) + 1.5
     with drawing(*size) as figure:
         # Boundaries can be far more detailed than any picture of them.
-        yield Picture(figure, run, key, shapely.simplify(boundaries, 0.002 / inches), hatched)
+        yield MapFigure(figure, run, key, shapely.simplify(boundaries, 0.002 / inches), hatched)
 
 
 def describe(period: Period) -> str:
@@ -257,7 +254,7 @@ def describe(period: Period) -> str:
     return f"{first}, {start:%H:%M} to {last}, {until} UTC"
 
 
-def write_gif(path: Path, picture: Picture, scenes: Iterable[Scene]) -> None:
+def write_gif(path: Path, picture: MapFigure, scenes: Iterable[Scene]) -> None:
     """One frame at a time. Pillow's own writer holds every frame in memory."""
     palette = _palette(picture)
     with replacing(path) as partial, partial.open("wb") as file:
@@ -269,7 +266,7 @@ def write_gif(path: Path, picture: Picture, scenes: Iterable[Scene]) -> None:
         file.write(b";")  # the format's trailer
 
 
-def _frames(picture: Picture, scenes: Iterator[Scene]) -> Iterator[Image.Image]:
+def _frames(picture: MapFigure, scenes: Iterator[Scene]) -> Iterator[Image.Image]:
     """Lay out and draw the ticks and legend once: they take most of a figure's time."""
     axes, canvas = picture.axes, cast(FigureCanvasAgg, picture.figure.canvas)
     picture.show(first := next(scenes))
@@ -285,7 +282,7 @@ def _frames(picture: Picture, scenes: Iterator[Scene]) -> Iterator[Image.Image]:
         yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def _palette(picture: Picture) -> Image.Image:
+def _palette(picture: MapFigure) -> Image.Image:
     """The map's colours, and the blends at the edges of lines and letters, for every frame."""
     fills = np.unique(picture.image.get_cmap()(np.linspace(0, 1, 160))[:, :3], axis=0)
     grounds = [to_rgb("white"), *picture.image.get_cmap()([0.0, 0.5, 1.0])[:, :3]]

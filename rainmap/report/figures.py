@@ -129,6 +129,7 @@ def draw_map(
     title: str = "",
     boundaries: Iterable[shapely.Geometry] = (),
     legend: bool = True,
+    legend_columns: int = 3,
 ) -> AxesImage:
     """Draw a north-up (y, x) array, with NaN in grey. The axes and `boundaries` are in degrees.
 
@@ -156,40 +157,37 @@ def draw_map(
     axes.add_collection(LineCollection(lines, colors=INK, linewidths=0.5), autolim=False)
     axes.set(title=title, xlim=(west, east), ylim=(south, north))
     _frame(axes)
-    if legend:
-        _add_legend(axes, image, key, values)
+    if legend and isinstance(key, Scale):
+        beyond = key.high is not None and (values > key.high).any()
+        beside = axes.inset_axes((1.03, 0, 0.04, 1))
+        colour_bar(image, key, cax=beside, extend="max" if beyond else "neither")
+    if legend and (patches := class_patches(key, nodata=bool(np.isnan(values).any()))):
+        legend_below(axes, patches, legend_columns)
     return image
 
 
-def class_patches(key: Classes, *, nodata: bool = True) -> list[Patch]:
-    """Legend entries for the classes, and for nodata."""
-    entries = [(label, colour) for _, label, colour in key.classes]
-    entries += [("no data", NODATA_GREY)] * nodata
+def class_patches(key: Classes | Scale, *, nodata: bool = True) -> list[Patch]:
+    """Legend entries for the classes, if the key has any, and for nodata."""
+    entries = [entry[1:] for entry in key.classes] if isinstance(key, Classes) else []
+    if nodata:
+        entries.append(("no data", NODATA_GREY))
     return [
         Patch(label=label, facecolor=colour, edgecolor=MUTED, linewidth=0.5)
         for label, colour in entries
     ]
 
 
-def _add_legend(axes: Axes, image: AxesImage, key: Classes | Scale, values: np.ndarray) -> None:
-    gaps = bool(np.isnan(values).any())
-    if isinstance(key, Scale):
-        bar = axes.figure.colorbar(
-            image,
-            cax=axes.inset_axes((1.03, 0, 0.04, 1)),
-            label=key.label,
-            extend="max" if key.high is not None and (values > key.high).any() else "neither",
-        )
-        if key.ticks:
-            bar.set_ticks(key.ticks[0], labels=key.ticks[1])
-    if patches := class_patches(key if isinstance(key, Classes) else Classes(()), nodata=gaps):
-        axes.legend(
-            handles=patches,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=2,
-            ncols=min(len(patches), 3),
-        )
+def legend_below(axes: Axes, patches: Sequence[Patch], columns: int = 3) -> None:
+    axes.legend(
+        handles=patches, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=2, ncols=columns
+    )
+
+
+def colour_bar(image: AxesImage, key: Scale, **placing: Any) -> None:
+    """`placing` is as for matplotlib's `colorbar`."""
+    bar = image.axes.figure.colorbar(image, **{"label": key.label} | placing)
+    if key.ticks:
+        bar.set_ticks(key.ticks[0], labels=key.ticks[1])
 
 
 def in_degrees(values: np.ndarray, grid: GeoBox) -> tuple[np.ndarray, GeoBox]:

@@ -18,11 +18,19 @@ from odc.geo.geobox import GeoBox
 
 from rainmap.core import scores as counts
 from rainmap.core.grid import geographic_bounds
-from rainmap.core.scores import fractions_skill
 from rainmap.core.text import joined
 from rainmap.core.windows import HOUR
 from rainmap.maps.bands import BANDS
-from rainmap.report.figures import INK, MUTED, Classes, Scale, class_patches, draw_map, drawing
+from rainmap.report.figures import (
+    INK,
+    MUTED,
+    Classes,
+    Scale,
+    class_patches,
+    colour_bar,
+    draw_map,
+    drawing,
+)
 from rainmap.report.page import Picture
 from rainmap.verification import words
 from rainmap.verification.run import Verification
@@ -172,7 +180,9 @@ def _diurnal_cycle(axes: Axes, card: Scorecard, colours: Colours) -> str:
 def _fractions(axes: Axes, card: Scorecard, colours: Colours) -> str:
     widths_km = card.fss["width_km"][: len(card.fss_widths)]
     steps = range(len(widths_km))
-    for name, skill in zip(card.comparison.names, fractions_skill(card.fractions), strict=True):
+    for name, skill in zip(
+        card.comparison.names, counts.fractions_skill(card.fractions), strict=True
+    ):
         axes.plot(steps, skill, "o-", color=colours[name], clip_on=False)
     hits, misses, *_ = card.by_time[0].sum(axis=0)
     axes.axhline(0.5 + (hits + misses) / card.scored / 2, color=MUTED, linestyle=":", linewidth=1)
@@ -278,9 +288,7 @@ def errors_by_cell(card: Scorecard) -> Picture:
                 values = card.cell_scores(row)[field]
                 title = textwrap.fill(f"{key.label} of {words.label(name)}", 32)
                 image = draw_map(panels[row, column], values, cells, key, title=title, legend=False)
-            figure.colorbar(
-                image, ax=panels[:, column], location="bottom", label=key.label, shrink=0.8
-            )
+            colour_bar(image, key, ax=panels[:, column], location="bottom", shrink=0.8)
         return Picture.of(
             figure,
             f"Scores of {words.adjective(card.comparison.length)} rain in each cell. Grey cells "
@@ -334,9 +342,7 @@ def _draw_reference(axes: Axes, card: Scorecard, mm: np.ndarray, depth: Scale) -
         values = np.zeros(grid.shape.yx)  # a blank ground for the gauges
     title = words.wrapped_label(comparison.reference.name)
     image = draw_map(axes, values, grid, depth, title=title, legend=False)
-    axes.figure.colorbar(
-        image, ax=axes, location="left", label=depth.label, shrink=0.75, extend="min"
-    )
+    colour_bar(image, depth, ax=axes, location="left", shrink=0.75, extend="min")
     if not cells:
         image.set_visible(False)
         _draw_gauges(axes, card, mm, depth)

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from rainmap.core.grid import geographic_bounds
 from rainmap.core.scores import OUTCOMES, Counts
 from rainmap.core.text import counted, format_bounds, joined, listed
 from rainmap.core.windows import merge_windows
 from rainmap.report.figures import colour
 from rainmap.report.page import Block, Facts, Heading, Highlights, Note, Page, PageTable, Section
 from rainmap.verification import figures, words
-from rainmap.verification.findings import cautions, verdict, weaknesses
 from rainmap.verification.inputs import time_of_day
 from rainmap.verification.run import Verification
 from rainmap.verification.scorecard import Scorecard
+from rainmap.verification.words import cautions, verdict, weaknesses
 
 _MOST_FILES_NAMED = 20
 _GLOSSARY = {
@@ -170,7 +171,7 @@ def _inputs(verification: Verification) -> Iterator[tuple[str, str]]:
         if run.sensors:
             text += f", from {listed(run.sensors)}"
         text += (
-            f", over {format_bounds(run.region.bounds)}, {product.period}. "
+            f", over {format_bounds(geographic_bounds(product.grid))}, {product.period}. "
             f"Model {run.model.digest[:8]}"
         )
         yield product.name, text + (f", trained on {labels}." if labels else ".")

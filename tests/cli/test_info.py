@@ -2,11 +2,15 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from rainmap import api
+from rainmap.core.provenance import Provenance, Station
 from rainmap.models.model import load_model
+from tests.support.map_folders import write_maps
 from tests.support.training import window_totals, world
+from tests.support.verifying import set_provenance
 
 
 def test_imagery_and_its_maps_show_their_gaps(rainmap, tmp_path):
@@ -77,3 +81,17 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"torch", "satpy", "xarray", "numpy", "pandas"} & set(loaded)
+
+
+def test_a_zarr_url_is_described_as_predict_would_read_it(tmp_path):
+    world(1).imagery.to_zarr(tmp_path / "images.zarr", consolidated=False)
+
+    assert api.info((tmp_path / "images.zarr").as_uri())["images"] == 48
+
+
+def test_maps_count_the_training_stations_that_they_do_not_name(tmp_path):
+    stations = [Station(name="Wa", lat=10.06, lon=-2.5), Station(name="Bole", lat=9.03, lon=-2.48)]
+    marked = Provenance(stations=stations).anonymised().model_dump()
+    facts = api.info(set_provenance(write_maps(tmp_path, np.ones((1, 2, 2))), **marked))
+
+    assert (facts["stations"], facts["unnamed_stations"]) == ([], 2)

@@ -165,3 +165,13 @@ def test_a_name_that_the_console_cannot_spell(maps, tmp_path):
         env=os.environ | {"PYTHONIOENCODING": "cp1252"},
     )
     assert rb"Ak\u0254ra.csv" in printed
+
+
+def test_columns_keep_the_letters_that_the_user_wrote(maps, tmp_path):
+    at = table(tmp_path, "name,lat,lon,№,size", "Plot № 1,9º24',-0.5,№ 7,2½ m²")
+    vectors = polygons(tmp_path / "plots.gpkg", names=("№ 1", "№ 2"))
+
+    (row,) = api.extract(maps, at).to_dict("records")
+
+    assert (row["name"], row["№"], row["size"], row["lat"]) == ("Plot № 1", "№ 7", "2½ m²", 9.4)
+    assert rain(api.extract(maps, vectors)) == {"№ 1": 2, "№ 2": 6}

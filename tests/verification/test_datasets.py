@@ -157,3 +157,14 @@ def test_results_of_the_first_release_are_renewed_and_its_scratch_is_cleared(tmp
     api.verify(maps, tmp_path, gauges=gauges)
     found = sorted(path.name for path in tmp_path.rglob("*") if path.is_file())
     assert found == ["breakdown.csv", "dropped.csv", "report.html", "scores.csv", record.name]
+
+
+def test_days_from_midnight_cannot_be_cut_either(maps, references):
+    with pytest.raises(UsageError, match="begin at 00:00 UTC, and they cannot be cut"):
+        api.verify(api.aggregate(maps, "day"), gauges=references["gauges"], day_start=6)
+
+
+def test_the_report_gives_the_extent_of_a_subset(maps, references, tmp_path):
+    api.verify(api.open_maps(maps).isel(lon=slice(4)), tmp_path, imerg=references["imerg"])
+
+    assert "over -1,9.8,-0.9,10," in (tmp_path / "report.html").read_text("utf-8")

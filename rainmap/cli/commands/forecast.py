@@ -4,11 +4,10 @@ import click
 
 from rainmap import api
 from rainmap.cli import options
-from rainmap.cli.options import gauge_form_of
 from rainmap.cli.output import exit_if_unreadable
 from rainmap.core.text import counted
 
-_table_form = gauge_form_of(
+_table_form = options.gauge_form_of(
     "column", "time_column", "station_column", "units", "date_order", "good_flag", "fill"
 )
 

@@ -1,3 +1,5 @@
+"""For finding one's way: `demo` and `info`."""
+
 import json
 from typing import Any
 
@@ -7,6 +9,21 @@ from rainmap import api
 from rainmap.cli import options, output
 from rainmap.cli.output import exit_if_unreadable
 from rainmap.core.text import format_bounds, listed
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default="rainmap-demo")
+def demo(folder: str) -> None:
+    """Try everything on simulated storms, with no download.
+
+    It makes SEVIRI imagery and eight noisy gauges, trains a model, maps northern Ghana, verifies
+    the maps and draws one. DIR is rainmap-demo by default.
+    """
+    about = api.demo(folder).attrs
+    click.echo(f"All of this is SIMULATED.\n{about['training']}")
+    for name, path in about["files"].items():
+        click.echo(f"{name.capitalize()}: {path}")
+
 
 _TABLES = {
     "scores": output.of_scores,
@@ -62,3 +79,6 @@ def _in_words(name: str, value: Any) -> str:
         case float():
             return f"{value:.4g}"
     return str(value)
+
+
+COMMANDS = (demo, info)

@@ -24,14 +24,20 @@ from rainmap.products.season import summary
 from rainmap.products.season.analysis import Analysis
 from rainmap.products.season.bands import DRYNESS_COLOURS, day_in_words, ramp_for
 from rainmap.products.season.dates import EVENTS, State
-from rainmap.products.season.summary import as_frame
-from rainmap.report.figures import COLOURS, FAINT, Classes, Scale, class_patches, draw_map, drawing
+from rainmap.report.figures import (
+    COLOURS,
+    FAINT,
+    Classes,
+    Scale,
+    class_patches,
+    colour_bar,
+    draw_map,
+    drawing,
+)
 from rainmap.report.page import Block, Facts, Note, Page, PageTable, Picture, Section
 
 _SEASONS_SHOWN, _MONTHS_SHOWN, _DEKADS_SHOWN = 3, 12, 4
 _WIDTH_INCHES = 11
-
-
 _MOST_CHARTS = 8
 _MARKS: dict[str, tuple[str, str, Literal["-", "--", ":"]]] = {
     "last_false_start": ("last false start", COLOURS[1], ":"),
@@ -166,11 +172,10 @@ class _Atlas:
                 days = f"{span.left.day}–{(span.right - DAY).day} " if scale == "dekadal" else ""
                 title = f"{days}{span.left:%b %Y}{_coverage_note(valid.to_numpy())}"
                 image = draw_map(axes, values, self._grid, key, title=title, legend=False)
-            bar = figure.colorbar(image, ax=panels, label=label, aspect=15 * rows, pad=0.02)
-            if isinstance(key, Scale) and key.ticks:
-                bar.set_ticks(key.ticks[0], labels=key.ticks[1])
+            assert isinstance(key, Scale)
+            colour_bar(image, key, ax=panels, label=label, aspect=15 * rows, pad=0.02)
             if np.isnan(maps).any():
-                figure.legend(handles=class_patches(Classes(())), loc="outside lower center")
+                figure.legend(handles=class_patches(key), loc="outside lower center")
             caption = "A percentage is the share of the time that was seen, where some is missing."
             return [Picture.of(figure, caption)]
 
@@ -180,19 +185,11 @@ class _Atlas:
         columns = 4 if len(panels) == 4 else 3
         rows = math.ceil(len(panels) / columns)
         with drawing(_WIDTH_INCHES, rows * (7 / columns * self._aspect + 1.1) + 0.2) as figure:
-            for axes, panel in zip(
+            for axes, (title, values, key) in zip(
                 self._axes(figure, rows, columns, len(panels)), panels, strict=True
             ):
-                draw_map(axes, panel.values, self._grid, panel.key, title=panel.title)
-                if legend := axes.get_legend():  # the states' names are too long for three columns
-                    handles = [patch for patch in legend.legend_handles if patch]
-                    axes.legend(
-                        handles=handles,
-                        loc="upper center",
-                        bbox_to_anchor=(0.5, 0),
-                        borderaxespad=2,
-                        ncols=2,
-                    )
+                # The states' names are too long for three columns.
+                draw_map(axes, values, self._grid, key, title=title, legend_columns=2)
             return [Picture.of(figure, caption)]
 
     def _axes(self, figure: Figure, rows: int, columns: int, count: int) -> list[Axes]:
@@ -293,7 +290,9 @@ def station_page(analysis: Analysis, datasets: Mapping[str, xr.Dataset]) -> Page
     findings: list[Block] = []
     charts: list[Block] = []
     if analysis.seasons:
-        seasons = as_frame(analysis, "seasonal", datasets["seasonal"]).dropna(subset="onset_state")
+        seasons = summary.as_frame(analysis, "seasonal", datasets["seasonal"]).dropna(
+            subset="onset_state"
+        )
         dates = {
             "Season": seasons["season"],
             "Onset": _in_words(seasons, "onset"),
@@ -307,7 +306,9 @@ def station_page(analysis: Analysis, datasets: Mapping[str, xr.Dataset]) -> Page
         if len(seasons):
             findings.append(_table(seasons, dates, caption))
             charts.append(_charts(analysis, seasons, datasets["daily"]["rain_mm"]))
-    overall = _table(as_frame(analysis, "overall", datasets["overall"]), {}, "Spells are in days.")
+    overall = _table(
+        summary.as_frame(analysis, "overall", datasets["overall"]), {}, "Spells are in days."
+    )
     sections = [Section("Daily rain", charts), Section("Whole record", [overall])]
     return _page(analysis, datasets, findings, sections)
 
@@ -333,7 +334,7 @@ def _in_words(rows: pd.DataFrame, event: str) -> pd.Series:
 
 def _charts(analysis: Analysis, seasons: pd.DataFrame, daily_mm: xr.DataArray) -> Picture:
     shown = seasons.sort_values("season", ascending=False, kind="stable").head(_MOST_CHARTS)
-    with drawing(11, 1.5 * len(shown) + 0.6) as figure:
+    with drawing(_WIDTH_INCHES, 1.5 * len(shown) + 0.6) as figure:
         panels = figure.subplots(len(shown), sharey=True, squeeze=False)[:, 0]
         for axes, (_, row) in zip(panels, shown.iterrows(), strict=True):
             _chart(axes, row, daily_mm.sel(station=row["station"]).to_series())

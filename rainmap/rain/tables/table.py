@@ -50,7 +50,7 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> 
 
 def _cells(column: pd.Series) -> pd.Series:
     column = column.reset_index(drop=True)
-    if column.dtype.kind == "M" or column.dtype in ("float64", "category"):
+    if column.dtype.kind == "M" or column.dtype.name in ("float64", "category"):
         codes, values = pd.factorize(column)  # long tables repeat most values: format each once
         texts = _formatted(pd.Series(values)).astype(str).to_numpy(object)
         return pd.Series(np.append(texts, "")[codes], dtype=object)
