@@ -13,7 +13,7 @@ import sys
 from dask_jobqueue import SLURMCluster
 
 from rainmap import api
-from rainmap.cli.commands import predict as summaries
+from rainmap.cli import summaries
 from rainmap.core.progress import show_progress
 
 
