@@ -178,14 +178,8 @@ class Days:
     @classmethod
     def holding(cls, maps: Maps, period: Period) -> Self:
         """Those that hold the windows that start in the period."""
-        own = day_offset(maps)
-        windows = Windows.touching(maps.period.overlap(period), maps.window, own)
-        windows = windows[period.holds(windows.starts)]
-        if not len(windows):
-            raise RainmapError(
-                f"{maps.label} has no map in the period {period}. It covers {maps.period}."
-            )
-        return cls.of(maps, Windows.touching(windows.period, DAY, own).period)
+        within = maps.windows_in(period).period
+        return cls.of(maps, Windows.touching(within, DAY, day_offset(maps)).period)
 
     @property
     def covered(self) -> Period:

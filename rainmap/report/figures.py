@@ -185,7 +185,7 @@ def legend_below(axes: Axes, patches: Sequence[Patch], columns: int = 3) -> None
 
 def colour_bar(image: AxesImage, key: Scale, **placing: Any) -> None:
     """`placing` is as for matplotlib's `colorbar`."""
-    bar = image.axes.figure.colorbar(image, **{"label": key.label} | placing)
+    bar = image.axes.figure.colorbar(image, label=key.label, **placing)
     if key.ticks:
         bar.set_ticks(key.ticks[0], labels=key.ticks[1])
 

@@ -7,8 +7,9 @@ import xarray as xr
 from rainmap import api
 from rainmap.core.errors import UsageError
 from rainmap.core.windows import Period
-from rainmap.maps.aggregate import Days
+from rainmap.maps.aggregate import Days, read_chunks_once
 from rainmap.maps.dataset import Maps
+from tests.support.map_folders import write_maps
 
 
 def windows(start="2021-01-01", days=43):
@@ -89,3 +90,22 @@ def test_decades_without_a_map_are_left_out(caplog):
     days = api.aggregate(xr.concat([windows("1974-01-01", 1), windows(days=2)], "time"), "day")
     assert list(days["time"].dt.year) == [1974, 2021, 2021]
     assert "1 day up to 1974-01-01, and then none until 2021-01-01" in caplog.text
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 8, 13, 200])
+@pytest.mark.parametrize("most_pixels", [1, 10**6])
+def test_overlapping_tasks_get_their_own_windows_and_none_is_read_twice(
+    tmp_path, monkeypatch, chunk, most_pixels
+):
+    monkeypatch.setattr("rainmap.maps.aggregate._MOST_CHUNK_PIXELS", most_pixels)
+    maps = Maps.of(api.open_maps(write_maps(tmp_path, np.ones((64, 1, 1)))).chunk(time=chunk))
+    tasks = [maps.windows[first : first + 8] for first in (0, 2, 8, 10, 30, 38, 39, 60)]
+    asked = []
+
+    def read(windows):
+        asked.extend(windows.starts)
+        return {"start": windows.starts.to_numpy()}
+
+    for task, given in zip(tasks, read_chunks_once(maps, tasks, read), strict=True):
+        np.testing.assert_array_equal(given["start"], task.starts)
+    assert len(asked) == len(set(asked))

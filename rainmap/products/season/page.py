@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -173,7 +174,7 @@ class _Atlas:
                 title = f"{days}{span.left:%b %Y}{_coverage_note(valid.to_numpy())}"
                 image = draw_map(axes, values, self._grid, key, title=title, legend=False)
             assert isinstance(key, Scale)
-            colour_bar(image, key, ax=panels, label=label, aspect=15 * rows, pad=0.02)
+            colour_bar(image, replace(key, label=label), ax=panels, aspect=15 * rows, pad=0.02)
             if np.isnan(maps).any():
                 figure.legend(handles=class_patches(key), loc="outside lower center")
             caption = "A percentage is the share of the time that was seen, where some is missing."
