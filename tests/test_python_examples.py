@@ -95,6 +95,8 @@ def prepare(page, request, monkeypatch):
     """Give a page what only it needs, and cut long jobs short."""
     if page == "predict":
         shutil.rmtree("maps")
+        images = xr.load_dataset("seviri/images.nc")
+        images.assign_coords(time=images["time"] - pd.Timedelta("9D")).to_netcdf("seviri/first.nc")
     elif page == "imagery":
         api.ingest("seviri", "north-ghana", "ghana.zarr")
     elif page == "training":
@@ -117,7 +119,7 @@ OUTCOMES = {
     "gauges": lambda v: v["days"].sizes["station"] == len(PLACES),
     "gis": lambda v: v["total"].notnull().any() and Path("august.png").exists(),
     "imagery": lambda v: v["images"].sizes["time"] == 48,
-    "predict": lambda v: v["tamale"].notnull().sum() == 8,
+    "predict": lambda v: v["tamale"].notnull().sum() == 16,
     "season": lambda v: v["found"]["dekadal"]["observed_mm"].isel(time=0) == 48,
     "training": lambda v: v["maps"]["rain_mask"].notnull(),
     "verification": lambda v: (v["scores"]["csi"] == 1) == (v["scores"]["product"] == "new"),
