@@ -237,8 +237,8 @@ def _times_in_source(axis: xr.DataArray) -> np.ndarray | None:
 def _to_minutes(times: np.ndarray) -> np.ndarray:
     times = times.ravel()
     if times.dtype.kind != "M":
-        written = pd.to_datetime([str(time) for time in times], format="ISO8601", utc=True)
-        times = written.tz_localize(None).to_numpy()
+        # One at a time, since an array of pandas 2 cannot hold an origin in the year 1.
+        times = np.array([pd.Timestamp(str(time)).to_datetime64() for time in times], "M8[s]")
     if np.isnat(times).any():
         raise ValueError("some of its times are missing")
     return (times + np.timedelta64(30, "s")).astype("M8[m]")

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from rainmap.imagery.plausibility import GROUND_K
+
 IMPOSSIBLE, CONSTANT, STUCK, NOISE, FILL, LINE, BLOCK, JUMP, WRONG_KIND = range(1, 10)
 REASONS = {
     IMPOSSIBLE: "impossible values",
@@ -30,8 +32,11 @@ REASONS = {
 CELL = 16  # pixels. Areas are judged by three cells each way
 _AREA_STEP, _EDGE_STEP = 4, 8  # between sampled pixels, and between sampled rows or columns
 _RUN = 33  # pixels along an edge
-_HOT_K = 320
+_COLD_K, _HOT_K = 185, 320  # weather reaches these only by degrees
 _BYTE_FILL = 255
+_SHIFT_K = 11
+_SIDES = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])[..., None]  # rows, then columns
+_REVERSAL = -(20**2)  # a zigzag of 20 K
 
 
 class Finding(NamedTuple):
@@ -67,6 +72,13 @@ class Images:
         return _zigzag(self.kelvin[:, ::_EDGE_STEP])
 
     @cached_property
+    def reversals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The time, row and column of sampled pixels that stand far from both beside them."""
+        time, row, column = _where(self.zigzag < _REVERSAL)
+        inside = (row > 0) & (row * _EDGE_STEP < self.kelvin.shape[1] - 1)
+        return time[inside], row[inside] * _EDGE_STEP, column[inside] + 1
+
+    @cached_property
     def noise(self) -> np.ndarray:
         """Its variance around each cell. Noise reverses from pixel to pixel, and cloud does not."""
         if not self.zigzag.size:
@@ -74,10 +86,10 @@ class Images:
         return -_area_means(self.zigzag, (CELL // _EDGE_STEP, CELL), least=256)
 
 
-def repeats(before: np.ndarray, image: np.ndarray) -> bool:
-    """Whether part of an image is stuck on the one before it."""
-    samples = [one[::_AREA_STEP, ::_AREA_STEP] for one in (before, image)]
-    return bool(_stuck_cells(np.stack(samples)).any())
+def does_not_follow(before: np.ndarray, image: np.ndarray) -> bool:
+    """Whether part of an image is stuck on the one before it, or all has leapt to great heat."""
+    pair = np.stack([one[::_AREA_STEP, ::_AREA_STEP] for one in (before, image)])
+    return bool(_stuck_cells(pair).any() or (_hot(pair[1]) and _shifts(pair)[0] > _SHIFT_K))
 
 
 def tests_for(channel: str) -> list[Callable[[Images], Iterator[Finding]]]:
@@ -85,7 +97,19 @@ def tests_for(channel: str) -> list[Callable[[Images], Iterator[Finding]]]:
     if channel == "IR_039":  # fires, glint and noise in cold cloud are real there
         return [_constant, _stuck]
     across = partial(_edges, turned=True)
-    return [_constant, _stuck, _garbage, _edges, across, _noise, _fills, _spikes, _steps]
+    return [
+        _constant,
+        _stuck,
+        _garbage,
+        _edges,
+        across,
+        _noise,
+        _fills,
+        _specks,
+        _offsets,
+        _spikes,
+        _steps,
+    ]
 
 
 def _constant(images: Images) -> Iterator[Finding]:
@@ -113,7 +137,11 @@ def _stuck(images: Images) -> Iterator[Finding]:
 
     kelvin, cells = images.kelvin, _stuck_cells(images.sample)
     for image in (np.flatnonzero(cells.any(axis=(1, 2))) + 1).tolist():
-        yield Finding(image, STUCK, partial(outline, image))
+        # A stuck part is a rectangle. What surrounds a moving cloud is still ground.
+        change = np.abs(images.sample[image] - images.sample[image - 1])
+        moved, seen = _cell_sums(change > 0) > 0, _cell_sums(change >= 0) > 0
+        if np.count_nonzero(change > 5) < 4 or _spans(moved, seen):
+            yield Finding(image, STUCK, partial(outline, image))
 
 
 def _stuck_cells(sample: np.ndarray) -> np.ndarray:
@@ -144,16 +172,10 @@ def _noise(images: Images) -> Iterator[Finding]:
 def _fills(images: Images) -> Iterator[Finding]:
     """Values that stand alone among their neighbours, and are too hot or too often the same."""
     kelvin = images.kelvin
-    time, row, column = _where(images.zigzag < -(20**2))
-    row, column = row * _EDGE_STEP, column + 1
-    inside = (row > 0) & (row < kelvin.shape[1] - 1)
-    found = (
-        _lone_values(kelvin, time[inside], row[inside], column[inside]) if inside.any() else set()
-    )
+    found = _lone_values(kelvin, *images.reversals) | _flat_patches(images)
     for image in np.flatnonzero(images.hottest >= _HOT_K).tolist():
         if _starts_abruptly(kelvin[image], images.hottest[image]):
             found.add((image, float(images.hottest[image])))
-    found.update((image, _BYTE_FILL) for image in _with_byte_fill(images))
     for image, value in sorted(found):
         yield Finding(image, FILL, partial(_islands, kelvin[image], value))
 
@@ -162,8 +184,10 @@ def _lone_values(
     kelvin: np.ndarray, time: np.ndarray, row: np.ndarray, column: np.ndarray
 ) -> set[tuple[int, float]]:
     """The image and value of each fill among some pixels."""
+    if not time.size:
+        return set()
     values = kelvin[time, row, column]
-    down, across = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])[..., None]
+    down, across = _SIDES
     above = values - kelvin[time, row + down, column + across]
     hole, speck = above.min(axis=0) > 40, above.max(axis=0) < -20
     if speck.any():  # a cold pixel that lasts is a small cloud
@@ -178,22 +202,53 @@ def _lone_values(
     }
 
 
-def _with_byte_fill(images: Images) -> list[int]:
-    """Images with a patch of 255, however small, and no value near to that beside it."""
-    time, row, column = (axis[:, None] for axis in _where(images.sample == _BYTE_FILL))
-    if not time.size:
-        return []
-    reach, (height, width) = np.arange(-8, 9), images.kelvin.shape[1:]
-    row, column = row * _AREA_STEP, column * _AREA_STEP
-    across = np.flatnonzero(_flat_and_apart(images.kelvin[time, row, (column + reach) % width]))
-    down = images.kelvin[time[across], (row[across] + reach) % height, column[across]]
-    return time[across[_flat_and_apart(down)], 0].tolist()
+def _flat_patches(images: Images) -> set[tuple[int, float]]:
+    """The image and value of each small, flat patch that ends in a cliff on all four sides."""
+    kelvin, sample = images.kelvin, images.sample
+    corner = sample[:, :-1, :-1]
+    drop = np.minimum(corner - sample[:, 1:, :-1], corner - sample[:, :-1, 1:])
+    time, row, column = _where((drop > 15) | (corner == _BYTE_FILL) | (corner <= _COLD_K))
+    row, column, values = row * _AREA_STEP, column * _AREA_STEP, corner[time, row, column]
+    level = (kelvin[time, row, column + 1] == values) | (kelvin[time, row, column - 1] == values)
+    level &= (kelvin[time, row + 1, column] == values) | (kelvin[time, row - 1, column] == values)
+    if not level.any():
+        return set()
+    time, row, column, values = (axis[level, None] for axis in (time, row, column, values))
+    down, across = _SIDES[..., None] * np.arange(1, CELL + 1)
+    rows, columns = (row + down) % kelvin.shape[1], (column + across) % kelvin.shape[2]
+    rays = values - kelvin[time, rows, columns]  # (side, pixel, distance)
+    reach = np.argmax(rays != 0, axis=2, keepdims=True)
+    cliffs = np.take_along_axis(rays, reach, axis=2)
+    # Any other cold patch may be a cloud.
+    cliffs = np.where((values == _BYTE_FILL) | (values <= _COLD_K), 2 * np.abs(cliffs), cliffs)
+    wide = (reach[0] + reach[1] >= 3) & (reach[2] + reach[3] >= 3)
+    patch = wide & (cliffs.min(axis=0) > 15)
+    return set(zip(time[patch].tolist(), values[patch].tolist(), strict=True))
 
 
-def _flat_and_apart(runs: np.ndarray) -> np.ndarray:
-    distance = np.abs(runs - _BYTE_FILL)
-    flat, far = (distance == 0).sum(axis=1), (distance > 8).sum(axis=1)
-    return (flat >= 4) & (far >= 4) & (flat + far == runs.shape[1])
+def _specks(images: Images) -> Iterator[Finding]:
+    """Blocks of garbage too small to make an area noisy. They reverse both ways, and often."""
+
+    def outline(image: int) -> np.ndarray:
+        count = np.pad(reversed_ways(kelvin[image]), 1)
+        dense = ndimage.uniform_filter(count, 5) > 0.45
+        return ndimage.maximum_filter(_joined_to(dense, ndimage.maximum_filter(count > 0, 3)), 5)
+
+    def reversed_ways(pixels: np.ndarray) -> np.ndarray:
+        across = _zigzag(pixels[..., 1:-1, :])
+        down = _zigzag(pixels.swapaxes(-1, -2)[..., 1:-1, :]).swapaxes(-1, -2)
+        return np.add(across < _REVERSAL, down < _REVERSAL, dtype=np.float32)
+
+    kelvin, (time, row, column) = images.kelvin, images.reversals
+    if len(time) < 2 or min(kelvin.shape[1:]) < 9:
+        return
+    close = np.flatnonzero((np.diff(row) == 0) & (np.abs(np.diff(column)) <= 3))
+    if close.size:
+        top = (row[close] - 4).clip(0, kelvin.shape[1] - 9)
+        left = (column[close] - 3).clip(0, kelvin.shape[2] - 9)
+        squares = sliding_window_view(kelvin, (9, 9), axis=(1, 2))[time[close], top, left]
+        for image in np.unique(time[close][reversed_ways(squares).sum(axis=(1, 2)) >= 18]).tolist():
+            yield Finding(image, NOISE, partial(outline, image))
 
 
 def _starts_abruptly(image: np.ndarray, value: float) -> bool:
@@ -237,7 +292,8 @@ def _edges(images: Images, *, turned: bool = False) -> Iterator[Finding]:
     first = (column - length // 2).clip(0, kelvin.shape[2] - length)
     strip = sliding_window_view(kelvin, length, axis=2)[time[:, None], rows, first[:, None]]
     flat = np.ptp(strip[:, 1:3, length // 4 : -(length // 4)], axis=2).min(axis=1) == 0
-    sharp = flat | (np.sum(_sharpness(strip) > 10, axis=1) >= 0.75 * length)
+    rough = _zigzag(strip[:, 1:3]).mean(axis=2).min(axis=1) < -80
+    sharp = flat | rough | (np.sum(_sharpness(strip) > 10, axis=1) >= 0.75 * length)
 
     seeds: dict[tuple[int, int], list[tuple[int, slice]]] = {}
     for image, y, x in zip(time[sharp], row[sharp], column[sharp], strict=True):
@@ -263,47 +319,64 @@ def _judge_edge(
         first = max(min(column - length // 2, width - length), 0)
         return slice(first, min(first + length, width))
 
-    def mostly(condition: np.ndarray) -> bool:
-        return int(np.count_nonzero(condition)) >= 0.75 * condition.size
-
     picture, (height, width) = kelvin[image], kelvin.shape[1:]
     tiny, short, long = run(_RUN // 4 + 1), run(_RUN // 2 + 1), run(_RUN)
     for side, other in ((row, row + 1), (row + 1, row)):
         value, contrast = picture[side, tiny.start], picture[side] - picture[other]
         flat = picture[side] == value
         # A cold box may be weather, and so may the warm ground around it.
-        fill = value == _BYTE_FILL or (contrast[column] > 0 and np.ptp(picture[other, tiny]) > 0)
-        if (fill and flat[tiny].all() and mostly(np.abs(contrast[tiny]) > 20)) or (
-            (fill or flat.sum() >= 96) and flat[long].all() and mostly(np.abs(contrast[short]) > 8)
+        warm = contrast[column] > 0 and np.ptp(picture[other, tiny]) > 0
+        fill = warm or value == _BYTE_FILL or value <= _COLD_K
+        wide = flat.sum() >= 96 or (flat.all() and np.any(kelvin[:, side, column] != value))
+        if (fill and flat[tiny].all() and _mostly(np.abs(contrast[tiny]) > 20)) or (
+            (fill or wide) and flat[long].all() and _mostly(np.abs(contrast[short]) > 8)
         ):
             yield FILL, side, tiny
             return
     around = np.arange(row - 1, row + 3).clip(0, height - 1)
     sharpness = _sharpness(picture[around])
-    if mostly(sharpness[long] > 10):
-        for side in (row, row + 1):
-            if _zigzag(picture[side, long]).mean() < -120:
-                yield NOISE, side, long
+    zigzag = _zigzag(picture[row : row + 2, long]).mean(axis=1)
+    if zigzag.min() < -135 and zigzag.max() > -30:  # a noisy line beside a quiet one
+        yield LINE, row + int(zigzag.argmin()), long
+    if _mostly(sharpness[long] > 10):
         for side, beyond in ((row, row - 1), (row + 1, row + 2)):
+            if zigzag[side - row] < -120:
+                yield NOISE, side, long
             outermost = not 0 <= beyond < height or np.isnan(picture[beyond, long]).all()
-            if outermost and mostly(np.abs(picture[row] - picture[row + 1])[long] > 15):
+            if outermost and _mostly(np.abs(picture[row] - picture[row + 1])[long] > 15):
                 yield LINE, side, long
-        for last in range(row + 1, min(row + 5, height - 1)):
-            line = picture[row + 1 : last + 1, long]
-            up, down = line - picture[row, long], line - picture[last + 1, long]
-            apart = (up * down > 0) & (np.minimum(np.abs(up), np.abs(down)) > 8)
-            if mostly(apart) and mostly(np.abs(down[-1]) > 10):
-                yield from ((LINE, bad, long) for bad in range(row + 1, last + 1))
-                return
+    for part, least, thin in ((long, 10, 6), (short, 18, 2)):
+        if _mostly(sharpness[part] > least) and (rows := _band(picture[row:, part], least, thin)):
+            yield from ((LINE, row + bad, part) for bad in range(1, rows + 1))
+            return
     inner = 0 < image < len(kelvin) - 1  # at either end, growing clouds are unusual too
-    if mostly(sharpness[short] > 15) if inner else mostly(sharpness[run(23)] > 20):
+    if _mostly(sharpness[short] > 15) if inner else _mostly(sharpness[run(23)] > 20):
         # A block is far from its usual values right up to the edge, and beyond it nothing is.
         columns = np.arange(short.start, short.stop)
-        rows = (row + np.array([[-6], [-3], [0], [1], [4], [7]])).clip(0, height - 1)
-        change = np.abs(picture[rows, columns] - _usual(kelvin, np.array(image), rows, columns))
+        near = (row + np.array([[-6], [-3], [0], [1], [4], [7]])).clip(0, height - 1)
+        change = np.abs(picture[near, columns] - _usual(kelvin, np.array(image), near, columns))
         for side, within, beyond in ((0, change[:3], change[3:]), (1, change[3:], change[:3])):
-            if all(map(mostly, within > 15 + np.sort(beyond, axis=0)[1])):
+            if all(map(_mostly, within > 15 + np.sort(beyond, axis=0)[1])):
                 yield BLOCK, row + side, short
+
+
+def _band(strip: np.ndarray, least: float, thin: int) -> int:
+    """How many rows after the first stand `least` K from those on both sides. 0 if none do."""
+    for end in range(2, min(2 * CELL + 2, len(strip))):
+        band = strip[1:end]
+        up, down = band - strip[0], band - strip[end]
+        if len(band) <= thin:
+            apart = (up * down > 0) & (np.minimum(np.abs(up), np.abs(down)) > least - 2)
+            if _mostly(apart) and _mostly(np.abs(down[-1]) > least):
+                return len(band)
+        # A thick one may be a cloud if it is cold, or a gap between clouds if it is like ground.
+        elif _mostly(up[0] > least) and _mostly(down[-1] > least):
+            return 0 if _mostly((band > GROUND_K) & (band < _HOT_K)) else len(band)
+    return 0
+
+
+def _mostly(condition: np.ndarray) -> bool:
+    return int(np.count_nonzero(condition)) >= 0.75 * condition.size
 
 
 def _outline(
@@ -326,6 +399,46 @@ def _outline(
         changed = np.abs(picture - _median(kelvin[_nearest(image, len(kelvin))])) > 10
         mask = ndimage.maximum_filter(mask | _joined_to(mask, changed), 5)
     return mask.T if turned else mask
+
+
+def _offsets(images: Images) -> Iterator[Finding]:
+    """A whole scene that warms or cools at once. Storms hide that from the tests by area."""
+    sample = images.sample
+    if len(sample) < 3 or sample[0].size < 12**2:
+        return
+    change = sample[1:] - images.before
+    # Counting is far quicker than the median, and nearly always settles the matter.
+    warmer, cooler, seen = (
+        np.count_nonzero(some, axis=(1, 2)) for some in (change > 6, change < -6, change == change)
+    )
+    together = (np.maximum(warmer, cooler) > 0.7 * seen) & (seen >= 12**2)
+    if not together.any():
+        return
+    shifts = _shifts(_carried(sample))
+    sizes = np.pad(np.abs(shifts), 1, constant_values=np.nan)
+    broken = together & (sizes[1:-1] > _SHIFT_K * images.pace)
+    broken[_storms(sample, broken)] = False
+    sudden = sizes[1:-1] > _SHIFT_K * images.pace + 2 * np.fmin(sizes[:-2], sizes[2:])
+    if not (broken & sudden).any():
+        return
+    levels = np.insert(np.cumsum(np.where(broken, shifts, 0)), 0, 0)
+    alike = np.abs(levels - levels[:, None]) < _SHIFT_K
+    present = ~np.isnan(sample).all(axis=(1, 2))
+    votes = (alike & present).sum(axis=1) * present  # the level that most images share is sound
+    hot = np.array([*map(_hot, sample)])
+    if not hot[present][[0, -1]].all():  # unless it is a spell of the greatest heat
+        votes[hot] = 0
+    for image in np.flatnonzero(~alike[votes == votes.max()].all(axis=0)).tolist():
+        yield Finding(image, JUMP, partial(np.ones, images.kelvin.shape[1:], bool))
+
+
+def _shifts(sample: np.ndarray) -> np.ndarray:
+    """The median change from each image to the next."""
+    return _median(np.diff(sample, axis=0).reshape(len(sample) - 1, -1).T)
+
+
+def _hot(image: np.ndarray) -> bool:
+    return bool(np.count_nonzero(image >= _HOT_K) > 0.1 * np.count_nonzero(image > 0))
 
 
 def _spikes(images: Images) -> Iterator[Finding]:
@@ -373,11 +486,45 @@ def _steps(images: Images) -> Iterator[Finding]:
     holed = missing > missing.min(axis=0) + 12
     links[holed[1:] | holed[:-1]] = np.nan
     broken = breaks()
+    broken[_storms(images.sample[present], broken.any(axis=(1, 2)))] = False
     odd = np.insert(np.cumsum(broken, axis=0) % 2 == 1, 0, False, axis=0)
     surplus = 2 * odd.sum(axis=0) - len(odd)
     cells = np.zeros((len(kelvin), *surplus.shape), bool)
     cells[present] = np.where(odd, surplus <= 0, surplus >= 0)
     yield from _areas(ndimage.maximum_filter(cells, (1, 5, 5)), JUMP, kelvin)
+
+
+def _storms(sample: np.ndarray, broken: np.ndarray) -> list[int]:
+    """Which sudden changes are a storm that comes or goes.
+
+    A clear spell within a storm is not, and nor is one clear image at either end.
+    """
+    links = np.flatnonzero(broken).tolist()
+    comes = [_clouds_over(sample[link], sample[link + 1]) for link in links]
+    goes = [_clouds_over(sample[link + 1], sample[link]) for link in links]
+    return [
+        link
+        for at, link in enumerate(links)
+        if (comes[at] and link > 0 and at == 0)
+        or (goes[at] and link < len(broken) - 1 and at == len(links) - 1)
+    ]
+
+
+def _clouds_over(clear: np.ndarray, cloudy: np.ndarray) -> bool:
+    """Whether the only change is a cold cloud over open ground, with ground left around it."""
+    cooling = clear - cloudy
+    changed = np.abs(cooling) > 20
+    covered = changed & (cooling > 0) & (clear > GROUND_K) & (clear < _HOT_K)
+    return bool(
+        covered.sum() > 0.95 * changed.sum()
+        and cloudy[covered].min() < 240
+        and not _spans(changed, ~np.isnan(cooling))
+    )
+
+
+def _spans(mask: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether a mask takes up some row or column of what is seen."""
+    return any((mask.sum(axis) > 0.9 * seen.sum(axis)).any() for axis in (0, 1))
 
 
 def _zigzag(rows: np.ndarray) -> np.ndarray:

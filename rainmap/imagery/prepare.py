@@ -122,7 +122,10 @@ class _Window:
             if (
                 len(slots) < 3  # too few to judge by
                 or (channel == WINDOW_CHANNEL and np.fmax.reduce(hottest[:, at]) < GROUND_K)
-                or (before is not None and faults.repeats(before, seen.images[self.slots[0]][at]))
+                or (
+                    before is not None
+                    and faults.does_not_follow(before, seen.images[self.slots[0]][at])
+                )
                 or screening.suspect(own[:, at], channel, pace, hottest[:, at])
             ):
                 return True

@@ -13,7 +13,7 @@ from rainmap.core.text import counted, format_time, listed
 from rainmap.imagery.faults import IMPOSSIBLE, REASONS, WRONG_KIND, Images, tests_for
 from rainmap.imagery.plausibility import GROUND_K, impossible, on_earth, wrong_kind
 
-VERSION = 1  # raise it when a verdict can change, so that saved maps are looked at again
+VERSION = 2  # raise it when a verdict can change, so that saved maps are looked at again
 
 DISAGREE = "files disagree"
 DIFFER = "files differ slightly, and their mean is used"

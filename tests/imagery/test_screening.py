@@ -80,6 +80,33 @@ def test_a_sound_image_between_two_jumps_is_spared():
     assert list(prepared(kelvin).gaps[0].screened) == [SLOTS[1], SLOTS[3]]
 
 
+@pytest.mark.parametrize("by", [-15, 15])
+def test_a_small_offset_of_two_whole_images_is_found(by):
+    kelvin = storm()
+    kelvin[2:4] += by
+    assert list(prepared(kelvin).gaps[0].screened) == SLOTS[2:4]
+
+
+def test_a_window_that_leaps_to_great_heat_is_nodata_and_the_one_before_is_spared():
+    kelvin = storm(12)
+    kelvin[6:] += 35
+    batch = prepared(kelvin, starts=SLOTS[::6])
+    assert [list(gaps.screened) for gaps in batch.gaps] == [[], SLOTS[6:]]
+    assert (batch.valid[0].all(), batch.valid[1].any()) == (True, False)
+
+
+def test_a_warm_band_that_lasts_is_nodata():
+    kelvin = storm()
+    kelvin[:, 40:52] += 30
+    assert not prepared(kelvin).valid[0, 40:52].any()
+
+
+def test_a_clear_spell_within_a_storm_is_not_weather():
+    kelvin = storm()
+    kelvin[2:4] = clear(295)[2:4]
+    assert list(prepared(kelvin).gaps[0].screened) == SLOTS[2:4]
+
+
 @pytest.mark.parametrize("name", ["row of 255", "column of 335", "block of 300, 40 pixels"])
 def test_a_fault_of_every_image_is_nodata_just_there(name):
     kelvin = storm()
@@ -115,7 +142,17 @@ def with_cold(kelvin, *where):
     return kelvin
 
 
+def over_still_ground():
+    y, x = np.ogrid[:112, :112]
+    clouds = [np.maximum(90 - ((y - 56) ** 2 + (x - 50 - 2 * t) ** 2) / 5, 0) for t in range(6)]
+    return clear(295)[0] - np.array(clouds)
+
+
 WEATHER = {
+    "storm that appears": np.concatenate([clear(295)[:3], storm()[3:]]),
+    "storm that comes and goes": np.concatenate([clear(295)[:2], storm()[2:4], clear(295)[4:]]),
+    "cold box that appears": with_cold(clear(292), slice(3, 6), slice(30, 70), slice(30, 70)),
+    "storm over still ground": over_still_ground(),
     "quiet storm": storm(sigma=0.5),
     "noisy storm": storm(sigma=3),
     "lone cold pixel": with_cold(clear(292), 2, 40, 40),
