@@ -34,12 +34,12 @@ from rainmap.imagery.slots import STEADY_IMAGES, by_slot, usual_interval
 from rainmap.imagery.source import ImageFile, ScanResult, SensorInfo
 
 if TYPE_CHECKING:
-    from rainmap.imagery.cube import reader as cube
+    from rainmap.imagery.cube import store as cube
     from rainmap.imagery.seviri import hrit, native, netcdf
 else:  # satpy and zarr take a second to import, which other imagery should not pay for
     cube, hrit, native, netcdf = (
         lazy_loader.load(f"rainmap.imagery.{name}", suppress_warning=True)
-        for name in ("cube.reader", "seviri.hrit", "seviri.native", "seviri.netcdf")
+        for name in ("cube.store", "seviri.hrit", "seviri.native", "seviri.netcdf")
     )
 
 Imagery = Paths | xr.Dataset | xr.DataArray

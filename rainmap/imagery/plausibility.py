@@ -13,6 +13,7 @@ from rainmap.core.input_spec import WINDOW_CHANNEL
 ANY_CHANNEL_K = (140, 380)
 _WINDOW_K = (160, 345)  # beyond the coldest cloud top and the hottest desert
 GROUND_K = 272  # somewhere in any wide tropical scene the window is warmer, and water vapour is not
+HOT_K = 320  # only desert is hotter, and it warms by degrees
 
 _SHIELD_KM, _WIDE_KM = 350, 700  # sides of a square: one storm can fill the first, not the second
 

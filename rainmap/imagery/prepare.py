@@ -16,9 +16,11 @@ from rainmap.core.grid import cut
 from rainmap.core.input_spec import WINDOW_CHANNEL, InputSpec, Margin
 from rainmap.core.text import listed
 from rainmap.core.windows import Period, Windows, format_duration, split_windows
-from rainmap.imagery import faults, screening
+from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
+from rainmap.imagery.jumps import does_not_follow
 from rainmap.imagery.plausibility import GROUND_K, impossible, on_earth, wrong_kind
+from rainmap.imagery.samples import CELL, WRONG_KIND
 
 MOST_FILLS_PER_WINDOW = 2
 _LEAST_PIXELS = 64  # each way: a smaller box is screened with its surroundings
@@ -122,10 +124,7 @@ class _Window:
             if (
                 len(slots) < 3  # too few to judge by
                 or (channel == WINDOW_CHANNEL and np.fmax.reduce(hottest[:, at]) < GROUND_K)
-                or (
-                    before is not None
-                    and faults.does_not_follow(before, seen.images[self.slots[0]][at])
-                )
+                or (before is not None and does_not_follow(before, seen.images[self.slots[0]][at]))
                 or screening.suspect(own[:, at], channel, pace, hottest[:, at])
             ):
                 return True
@@ -145,7 +144,7 @@ class _Window:
             kelvin = reading.kelvin[:, at]
             if channel == WINDOW_CHANNEL and (problem := wrong_kind(kelvin[own], wide)):
                 self.wrong_kind = problem
-                reasons[judged, at] = faults.WRONG_KIND
+                reasons[judged, at] = WRONG_KIND
             else:
                 reasons[judged, at] = screening.find_faults(kelvin, channel, pace)[judged, *inside]
         for slot, image, found in zip(self.inputs, reading.kelvin, reasons, strict=True):
@@ -205,10 +204,10 @@ class _Window:
 
 def surroundings(box: GeoBox, pixel_km: float) -> tuple[GeoBox, tuple[slice, slice]]:
     """A wider box with its corner on the sensor's lattice of cells, and the box's place in it."""
-    reach = max(round(_SURROUNDINGS_KM / pixel_km), 8 * faults.CELL)
+    reach = max(round(_SURROUNDINGS_KM / pixel_km), 8 * CELL)
     corner = (box.affine.f / box.affine.e, box.affine.c / box.affine.a)
     # Edges lie at whole or half pixels, so the 0.3 keeps rounding noise from deciding.
-    before = [reach + (math.floor(edge + 0.3) - reach) % faults.CELL for edge in corner]
+    before = [reach + (math.floor(edge + 0.3) - reach) % CELL for edge in corner]
     return _widened(box, before, [reach, reach])
 
 

@@ -10,8 +10,9 @@ from scipy import ndimage
 from rainmap.core.grid import nominal_pixel_km
 from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.text import counted, format_time, listed
-from rainmap.imagery.faults import IMPOSSIBLE, REASONS, WRONG_KIND, Images, tests_for
+from rainmap.imagery.faults import tests_for
 from rainmap.imagery.plausibility import GROUND_K, impossible, on_earth, wrong_kind
+from rainmap.imagery.samples import IMPOSSIBLE, REASONS, WRONG_KIND, Images
 
 VERSION = 2  # raise it when a verdict can change, so that saved maps are looked at again
 

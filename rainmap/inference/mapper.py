@@ -20,9 +20,9 @@ from rainmap.core.windows import Windows
 from rainmap.core.workers import Workers
 from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
-from rainmap.imagery.faults import JUMP, REASONS
 from rainmap.imagery.opening import why_no_pixels
 from rainmap.imagery.prepare import Batch, Gaps, by_grid, prepare, window_inputs
+from rainmap.imagery.samples import JUMP, REASONS
 from rainmap.inference.resampling import Resampler, find_resampler, whole_blocks
 from rainmap.maps.bands import BANDS
 from rainmap.maps.records import WindowRecord

@@ -27,9 +27,16 @@ from rainmap.core.windows import Period
 from rainmap.core.workers import bounded_map, core_count
 from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
-from rainmap.imagery.cube import repair
 from rainmap.imagery.cube.contents import DEFAULT_CHANNELS, Request, new_part
-from rainmap.imagery.cube.filling import ADDED, Image, PartWriter
+from rainmap.imagery.cube.filling import (
+    ADDED,
+    Image,
+    PartWriter,
+    has_axes,
+    read_back,
+    surviving_record,
+    unlisted_groups,
+)
 from rainmap.imagery.cube.store import (
     ATTRIBUTE,
     COLUMNS,
@@ -74,7 +81,7 @@ def writing_cube(
 ) -> Iterator["CubeWriter"]:
     """Be a cube's only writer. A new cube appears with its first image, and not before."""
     request = Request.parse(output_path(path), region, channels, margin_km)
-    repair.surviving_record(request.path)  # refuses another folder before anything is put in it
+    surviving_record(request.path)  # refuses another folder before anything is put in it
     with claim(request.path, ".lock") as staging:
         remove_partial_files(request.path)
         yield CubeWriter(request, staging)
@@ -85,7 +92,7 @@ class CubeWriter:
 
     def __init__(self, request: Request, staging: Path | None = None) -> None:
         self.request, self._staging = request, staging
-        self.record = repair.surviving_record(request.path)
+        self.record = surviving_record(request.path)
         self._parts: dict[PartRecord, PartWriter] = {}
         if self.record:
             request.check_cube(self.record)
@@ -196,7 +203,7 @@ class CubeWriter:
                     f"{path}: damage has cost it the times of some images. Ingest again whatever "
                     "`rainmap info` shows to be missing."
                 )
-        for name in repair.unlisted_groups(path, self.record):
+        for name in unlisted_groups(path, self.record):
             report.unreadable.add(
                 f"{path / name}: the cube has lost its record of these images. Ingest one more "
                 "that is on their grid."
@@ -218,9 +225,9 @@ class CubeWriter:
         if new is None:
             return None
         path = self.request.path
-        unlisted = repair.unlisted_groups(path, cube)
+        unlisted = unlisted_groups(path, cube)
         for name in unlisted:
-            if repair.has_axes(Part(path, found := new.model_copy(update={"name": name}))):
+            if has_axes(Part(path, found := new.model_copy(update={"name": name}))):
                 return found
         if unlisted and not self.record:
             raise RainmapError(
@@ -242,7 +249,7 @@ class CubeWriter:
         path = self.request.path
         if record not in self._parts:
             part = Part(path, record)
-            if record.name not in repair.unlisted_groups(path, cube):
+            if record.name not in unlisted_groups(path, cube):
                 part.create(simulated=cube.simulated)
             cube = cube.model_copy(update={"parts": (*cube.parts, record)})
             self._open(cube, record)
@@ -351,7 +358,7 @@ def _review(
             continue
         rows = [writer.rows[slot] for slot in held]
         shards = groupby(rows, lambda row: row // size)
-        kelvin = np.concatenate([repair.read_back(part, channel, list(run)) for _, run in shards])
+        kelvin = np.concatenate([read_back(part, channel, list(run)) for _, run in shards])
         whole = map(writer.whole, rows, repeat(channel), kelvin)
         damaged += [slot for slot, reads in zip(held, whole, strict=True) if not reads]
         step = max((later - slot for slot, later in pairwise(held)), default=dt.timedelta())
