@@ -8,17 +8,14 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from rainmap.inference.plan import plan
-from rainmap.inference.target import Target
 
 from benchmarks.native_archive import SLOT, START, write_archive
 from benchmarks.timing import report, timed, timed_command
 from rainmap import api
 from rainmap.core.regions import parse_region
-from rainmap.core.windows import DEFAULT_WINDOW, Period
+from rainmap.core.windows import Period
 from rainmap.imagery.opening import open_imagery
-from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.maps.writer import writing
+from rainmap.inference.prediction import Prediction
 from rainmap.models.model import DEFAULT_MODEL, load_model
 from tests.support import seviri_native as native
 
@@ -59,12 +56,10 @@ def planning(scratch: Path) -> None:
     model, due = load_model(DEFAULT_MODEL), []
 
     def make_plan() -> None:
-        source = open_imagery(scratch / "native")
-        target = Target(parse_region("north-ghana"), "latlon", source.description, None)
-        windows = windows_with_imagery(source, Period(), DEFAULT_WINDOW)
-        wanted = target.record(model, ("geotiff", "netcdf"))
-        with writing(scratch / "maps", wanted, model.save, overwrite=False) as folder:
-            due.extend(plan(source, windows, model.card.needs, folder).fingerprints)
+        source, region = open_imagery(scratch / "native"), parse_region("north-ghana")
+        plan = Prediction.plan(source, Period(), model, region, "latlon", device="cpu")
+        starts = plan.windows.starts.to_pydatetime()
+        due.extend(plan.mapper.fingerprint(source, start) for start in starts)
 
     timing = timed(make_plan)
     report(f"Planning {len(due):,} windows of 350,000 files", timing.seconds, "s", at_most=10)
