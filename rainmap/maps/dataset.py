@@ -83,6 +83,8 @@ def maps_dataset(run: RunRecord, windows: Windows, variables: Mapping[str, Any])
             )
         else:
             labelled[name] = xr.Variable("time", values, described_series.get(name))
+    # A folder from 0.1.0 names its training gauges, and a Dataset is as easily shared.
+    run = run.model_copy(update={"provenance": run.provenance.anonymised()})
     attributes = run.tags | {RUN: run.model_dump_json(exclude={"coverage"})}
     return xr.Dataset(labelled, coordinates, attributes)
 

@@ -130,3 +130,9 @@ def test_a_released_folder_is_mended_without_its_imagery(rainmap, copy, written,
 
     assert_same_maps(api.open_maps(copy / "maps"), written)
     assert all(path.stat().st_size for path in (copy / "maps").rglob("*.*") if path.is_file())
+
+
+def test_its_dataset_names_no_gauge(copy):
+    assert "TA00251" in (copy / "maps" / "run.json").read_text()
+    said = str(api.open_maps(copy / "maps").attrs)
+    assert not any(secret in said for secret in ("TA00251", "-2.55"))
