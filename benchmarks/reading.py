@@ -1,29 +1,21 @@
-"""Reading northern Ghana from SEVIRI files, against satpy's Scene, and planning ten years.
+"""Reading northern Ghana from SEVIRI files, against satpy's Scene.
 
 Run with `python -m benchmarks.reading`. The files are full size, made here, and cached.
 """
 
 import datetime as dt
-import os
 import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from rainmap.inference.plan import plan
-from rainmap.inference.target import Target
 from satpy import Scene
 
-from benchmarks.timing import Timing, compare, report, timed
+from benchmarks.timing import Timing, compare, timed
 from rainmap import api
 from rainmap.core.grid import cut
-from rainmap.core.regions import parse_region
-from rainmap.core.windows import Period
 from rainmap.imagery.opening import open_imagery
-from rainmap.imagery.prepare import windows_with_imagery
-from rainmap.maps.writer import writing
-from rainmap.models.model import load_model
 from tests.support.seviri_forms import write_hrit
 from tests.support.seviri_native import GHANA_SHAPE, SIZE, write_native, zip_native
 
@@ -32,8 +24,6 @@ SATPY_SLOTS = 4  # it takes the same time for each
 # Northern Ghana with RainRunner's margin, on the north-up disk.
 ROWS, COLUMNS = slice(1431, 1583), slice(1730, 1894)
 HEADER_BYTES, RECORD_BYTES, IR_108_BYTES = 450_400, 72_830, slice(8 * 4705, 9 * 4705)
-PLANNED_FILES = 350_000
-LINKS_PER_FILE = 30_000  # within every file system's limit
 
 
 def main() -> None:
@@ -56,11 +46,6 @@ def main() -> None:
         print(f"Reading a slot from the cube: {_by_rainmap(folder / 'cube.zarr')[0]}")
 
         _time_a_zip(folder / "zip", counts)
-
-        _name_ten_years(folder / "years", counts)
-        planning = timed(lambda: _plan(folder / "years", folder / "maps"))
-        report(f"Planning over {PLANNED_FILES:,} file names", planning.seconds, "s", at_most=10)
-        print(f"  {planning}")
 
 
 def _by_satpy(slots: Sequence[Sequence[Path]], reader: str) -> tuple[Timing, np.ndarray]:
@@ -100,28 +85,6 @@ def _time_a_zip(folder: Path, counts: np.ndarray) -> None:
     print(f"Reading a zipped native file: {reading}")
     ingest = timed(lambda: api.ingest(folder, "north-ghana", folder / "cube.zarr"))
     print(f"Keeping a zipped native file in a cube, with its checksum tested: {ingest}")
-
-
-def _name_ten_years(folder: Path, counts: np.ndarray) -> None:
-    """Links to a few files: planning reads no pixels, and one header for each month."""
-    for number in range(PLANNED_FILES):
-        end = dt.datetime(2012, 1, 1, 0, 12, 43) + number * dt.timedelta(minutes=15)
-        if not number % LINKS_PER_FILE:
-            target = write_native(folder.with_name(f"target-{number}"), DAY[0], counts)
-        if not number % len(DAY):
-            (day := folder / f"{end:%Y/%m/%d}").mkdir(parents=True)
-        os.link(target, f"{day}/MSG4-SEVI-MSG15-0100-NA-{end:%Y%m%d%H%M%S}.000000000Z-NA.nat")
-
-
-def _plan(imagery: Path, output: Path) -> None:
-    """All that `predict` does before it maps the first window."""
-    source, model = open_imagery(imagery), load_model("cold-cloud")
-    target = Target(parse_region("north-ghana"), "latlon", source.description, None)
-    windows = windows_with_imagery(source, Period(), model.card.needs.window)
-    with writing(output, target.record(model, ("netcdf",)), model.save, overwrite=False) as folder:
-        due = plan(source, windows, model.card.needs, folder)
-    if len(due.windows) != -(-PLANNED_FILES // 12):
-        raise RuntimeError(f"{len(due.windows):,} windows were planned")
 
 
 if __name__ == "__main__":

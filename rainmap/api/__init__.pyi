@@ -14,6 +14,8 @@ from ._models import load_model as load_model
 from ._plot import plot as plot
 from ._predict import predict as predict
 from ._predict import write_maps as write_maps
+from ._season import SeasonRule as SeasonRule
+from ._season import SeasonState as SeasonState
 from ._season import season as season
 from ._totals import aggregate as aggregate
 from ._totals import extract as extract

@@ -12,12 +12,15 @@ from rainmap.maps.dataset import Maps
 from rainmap.maps.store import FolderPaths
 from rainmap.products.season.analysis import Analysis, from_maps
 from rainmap.products.season.bands import SCALES
+from rainmap.products.season.dates import State
 from rainmap.products.season.results import map_results, station_results
-from rainmap.products.season.rule import choose_rule
+from rainmap.products.season.rule import Rule, choose_rule
 from rainmap.products.season.stations import read_stations
 from rainmap.rain.gauges.dataset import is_gauge_dataset
 from rainmap.rain.gauges.form import FormLike, GaugeForm
 from rainmap.rain.tables.reader import TableLike
+
+SeasonRule, SeasonState = Rule, State
 
 
 def season(
@@ -49,13 +52,13 @@ def season(
         gauge_form: What a gauge file cannot tell about itself, as in docs/gauges.md.
         overwrite: Replace earlier results in `output`.
         **settings: Changes to the rule, such as `onset_mm=25` or `onset_start="05-01"`. They are
-            the fields of `rainmap.products.season.rule.Rule`.
+            the fields of `api.SeasonRule`.
 
     Returns:
         A dataset for each time scale, over the maps' grid or over `station`: `daily`, `dekadal`,
         `monthly`, `overall` and, if the record touches a season, `seasonal`. What is not known is
         NaN or NaT. `onset_state` and `cessation_state` say why, in the numbers of
-        `rainmap.products.season.dates.State`. `attrs` has `summary`, `withheld`, `unvalidated`,
+        `api.SeasonState`. `attrs` has `summary`, `withheld`, `unvalidated`,
         `simulated` and `unreadable`.
     """
     chosen, period = choose_rule(rule, settings), Period.parse(start, end)

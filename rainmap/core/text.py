@@ -4,6 +4,8 @@ import datetime as dt
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_FLAGS = {"from_model": "from"}  # `from` cannot name an argument
+
 _on_command_line = False  # not a context variable, which worker threads would not see
 
 
@@ -23,7 +25,8 @@ def option(name: str, value: object = None) -> str:
     A name such as `gauge_form.units` is a key of that argument, and the flag `--gauge-units`.
     """
     if _on_command_line:
-        flag = "--" + name.replace("_form.", "-no-" if value is False else "-").replace("_", "-")
+        *group, word = _FLAGS.get(name, name).split("_form.")
+        flag = "-".join(["-", *group, f"no-{word}" if value is False else word]).replace("_", "-")
         return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
     typed = "..." if value is None else f'"{value}"' if isinstance(value, str) else value
     argument, _, key = name.partition(".")

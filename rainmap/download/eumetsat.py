@@ -128,7 +128,7 @@ class Eumetsat:
             self.service.pause(POLL_S)
         if status != "DONE":
             what = "took too long" if status in _UNFINISHED else "failed"
-            no_subset = option("subset", False).replace("--subset", "--no-subset")
+            no_subset = option("subset", False)
             raise FetchError(
                 f"its Data Tailor job {what}. Free your quota with `eumdac tailor clean`, or do "
                 f"without Data Tailor by adding {no_subset}"

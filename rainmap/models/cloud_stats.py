@@ -253,7 +253,8 @@ class CloudStats(Network):
             stack = torch.stack([around(field.values, max(boxes)) for field in some])
             units = kelvin.new_tensor([field.unit for field in some]).view(-1, *[1] * len(shape))
             for box, scaled in zip(boxes, block.unbind(1), strict=True):
-                torch.div(box_mean(around(stack, box), box)[..., *at], units, out=scaled)
+                means = box_mean(around(stack, box), box)
+                torch.div(means[..., at[0], at[1]] if at else means, units, out=scaled)
             for field, scaled in zip(some, block, strict=True):
                 if field.skewed:
                     scaled.log1p_()

@@ -170,7 +170,7 @@ def verdict(scores: list[dict[str, Any]], *, from_gauges_alone: bool = False) ->
 
 
 def fine_tuning() -> str:
-    return option("from_model", DEFAULT_MODEL).replace("--from-model", "--from")
+    return option("from_model", DEFAULT_MODEL)
 
 
 def _rainy(row: dict[str, Any]) -> int:
