@@ -1,9 +1,7 @@
-from ._aggregate import aggregate as aggregate
 from ._check import check as check
 from ._demo import demo as demo
 from ._download import download as download
 from ._errors import RainmapError as RainmapError
-from ._extract import extract as extract
 from ._forecast import forecast_predict as forecast_predict
 from ._forecast import forecast_train as forecast_train
 from ._gauges import read_gauges as read_gauges
@@ -17,7 +15,11 @@ from ._models import load_model as load_model
 from ._plot import plot as plot
 from ._predict import predict as predict
 from ._predict import write_maps as write_maps
+from ._season import SeasonRule as SeasonRule
+from ._season import SeasonState as SeasonState
 from ._season import season as season
+from ._totals import aggregate as aggregate
+from ._totals import extract as extract
 from ._train import train as train
 from ._train import tune as tune
 from ._verify import verify as verify

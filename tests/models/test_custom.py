@@ -1,3 +1,4 @@
+import collections
 import copy
 import subprocess
 import sys
@@ -96,11 +97,19 @@ def pooled(values):
         (lambda x: inner(x) > 0, "not a tensor of floats"),
         (lambda x: inner(x).sigmoid(), "probabilities"),
         (lambda x: inner(functional.avg_pool2d(x, 7, 1, 3)), "further than its margin of 2"),
-        (pooled, "stride"),
+        (
+            lambda x: inner(
+                functional.interpolate(
+                    x[:, None, ::2, ::2], scale_factor=2, mode="bilinear", align_corners=True
+                )[:, 0]
+            ),
+            "align_corners",
+        ),
         (lambda x: inner(x - x.mean((1, 2), keepdim=True)), "whole tile"),
         (lambda x: inner(x - x.mean(0)), "others in its batch"),
         (lambda x: inner(functional.dropout(x)), "two answers"),
         (nn.Conv2d(12, 1, 5), "failed on input"),
+        (lambda x: inner(x.half() @ torch.eye(x.shape[-1])), "cast to 16 bits"),
     ],
 )
 def test_a_module_that_would_make_wrong_maps_is_refused(rule, message):
@@ -112,8 +121,25 @@ def test_a_module_is_tried_again_once_it_has_changed():
     module = Rule(inner)
     model = wrapped(module)
     module.rule = pooled
-    with pytest.raises(UsageError, match="stride"):
+    assert api.load_model(model).network.stride == 2
+    with pytest.raises(UsageError, match="another stride"):
+        wrapped(module, stride=3)
+    module.rule = lambda x: inner(x - x.mean((1, 2), keepdim=True))
+    with pytest.raises(UsageError, match="whole tile"):
         api.predict(world().imagery, INNER, model=model)
+
+
+def test_a_setting_beside_a_log_is_still_followed():
+    state = {"scale": 1.0}
+
+    def recording(values):
+        state["shape"] = values.shape
+        return inner(values) * state["scale"]
+
+    model = wrapped(Rule(recording))
+    before = model.digest
+    state["scale"] = 2.0
+    assert model.digest != before
 
 
 def test_a_bare_module_is_told_of_custom_model():
@@ -146,6 +172,21 @@ def test_the_digest_ignores_what_does_not():
     module.eval()(torch.zeros(1, 6, 1, 5, 5)).sum().backward()
     assert {model.digest, copy.deepcopy(model).digest, wrapped(Anvil()).digest} == {before}
     assert wrapped(module, version=2).digest != before
+
+
+SHAPES, TALLY = set(), collections.Counter()
+
+
+def test_a_global_that_one_trial_has_filled_is_still_ignored():
+    def recording(values):
+        SHAPES.add(values.shape)
+        TALLY[values.shape] += 1
+        return inner(values)
+
+    first, second = wrapped(Rule(recording)), wrapped(Rule(recording))
+    before = first.digest
+    second(torch.zeros(1, 6, 1, 77, 77), 3.0)
+    assert first.digest == second.digest == before
 
 
 @pytest.mark.filterwarnings("ignore")  # about tracing itself
