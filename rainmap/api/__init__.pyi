@@ -9,6 +9,7 @@ from ._imagery import open_imagery as open_imagery
 from ._info import info as info
 from ._ingest import ingest as ingest
 from ._maps import open_maps as open_maps
+from ._merge import merge as merge
 from ._models import Model as Model
 from ._models import custom_model as custom_model
 from ._models import load_model as load_model

@@ -3,7 +3,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
@@ -16,7 +16,7 @@ from rainmap.core.windows import Period, TimeLike, Windows, parse_window
 from rainmap.imagery.opening import Imagery, open_imagery
 from rainmap.inference.lazy import lazy_maps, prediction_of
 from rainmap.inference.prediction import Prediction
-from rainmap.inference.saving import save_maps
+from rainmap.inference.saving import chosen_formats, save_maps
 from rainmap.maps.dataset import Maps, MapsLike, folder_dataset
 from rainmap.maps.records import Format, GridKind, RunRecord
 from rainmap.maps.recovery import Witness
@@ -87,7 +87,7 @@ def predict(
         RainmapError: If no window could be mapped. Nothing is written then. Without an output,
             whatever only the pixels can show is raised when the maps are used.
     """
-    formats = _formats(format)
+    formats = chosen_formats(format)
     check_choice("grid", grid, GridKind)
     if tile is not None and tile < 1:
         raise UsageError(f"A tile cannot be {tile} pixels across. Give 1 or more.")
@@ -144,25 +144,15 @@ def write_maps(
     Returns:
         The maps that were written, as `predict` gives them with an output.
     """
-    formats, folder = _formats(format), output_path(output)
+    formats, folder = chosen_formats(format), output_path(output)
     given = Maps.of(maps if isinstance(maps, xr.Dataset | xr.DataArray) else open_maps(maps))
     if prediction := prediction_of(given):
         return _write(prediction, folder, formats, overwrite, scheduler)
-    if ((given.windows.starts - given.windows.starts.floor("D")) % given.window).any():
-        raise RainmapError(
-            "A folder's windows are counted from midnight UTC, and these are not. "
-            "Save them with `to_netcdf`."
-        )
     model = _shareable_copy(given, folder)
     writer, outcome = save_maps(given, folder, formats, model, overwrite=overwrite)
     if not outcome.states:
         raise RainmapError(f"{given.label} has no value in any window, so nothing was written.")
     return _written(writer, given.windows, outcome)
-
-
-def _formats(format: Format | None) -> tuple[Format, ...]:
-    check_choice("format", format, Format)
-    return (format,) if format else get_args(Format)
 
 
 def _write(
@@ -183,7 +173,7 @@ def _write(
 
 
 def _written(writer: FolderWriter, windows: Windows, outcome: Outcome) -> xr.Dataset:
-    shown = Windows.touching(windows.period, windows.length)
+    shown = Windows.touching(windows.period, windows.length, windows.offset)
     maps = folder_dataset(writer.store, shown, outcome.records)
     mapped = int((maps["valid_fraction"].to_numpy() > 0).sum())
     return maps.assign_attrs(

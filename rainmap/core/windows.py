@@ -82,6 +82,11 @@ class Windows:
     def period(self) -> Period:
         return Period(self.starts[0], self.starts[-1] + self.length)
 
+    @property
+    def offset(self) -> pd.Timedelta:
+        """From midnight to the start of the next window."""
+        return (self.starts[0] - self.starts[0].floor(DAY)) % self.length
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -190,6 +195,15 @@ def split_windows(long: Windows, length: pd.Timedelta) -> Windows:
     """The windows of `length` that make up each longer one, such as a day, in order."""
     offsets = np.arange(long.length // length) * length.to_timedelta64()
     return Windows(pd.DatetimeIndex((long.starts.to_numpy()[:, None] + offsets).ravel()), length)
+
+
+def overlapping(period: Period, like: Windows) -> tuple[Windows, np.ndarray]:
+    """The windows, in step with `like`, that overlap a period, and the share of each within it."""
+    windows = Windows.touching(period, like.length, like.offset)
+    shares = np.ones(len(windows))
+    shares[0] -= (period.start - windows.starts[0]) / like.length
+    shares[-1] -= (windows.ends[-1] - period.end) / like.length
+    return windows, shares
 
 
 def add_up(values: np.ndarray, long: Windows) -> np.ndarray:

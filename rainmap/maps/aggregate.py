@@ -18,7 +18,6 @@ from rainmap.core.scores import ratio
 from rainmap.core.text import counted, format_time, option
 from rainmap.core.windows import (
     DAY,
-    MINUTE,
     Period,
     Unit,
     Windows,
@@ -242,12 +241,11 @@ class Days:
 
 def day_offset(maps: Maps, day_start: int | pd.Timedelta | None = None) -> pd.Timedelta:
     """How long after midnight UTC days begin. By default, as soon as a step of the maps does."""
-    first = maps.period.start
-    own = (first - first.floor(DAY)) % maps.window
+    first, own = maps.period.start, maps.windows.offset
     if day_start is None:
         return own
-    offset = check_day_start(day_start, MINUTE if own or maps.window == DAY else maps.window)
-    if (offset - own) % maps.window:
+    offset = check_day_start(day_start)
+    if offset != own and maps.window == DAY:
         raise UsageError(
             f"{maps.label} has steps that begin at {first:%H:%M} UTC, and they cannot be cut. "
             f"Leave out {option('day_start')}."
@@ -310,7 +308,21 @@ def read_observed(
     block: Block | None = None,
     depth: str = "amount",
 ) -> Observed:
-    """As `Maps.read`. Days made by `aggregate` also tell what was seen of a day with a gap."""
+    """As `Maps.read`. Days made by `aggregate` also tell what was seen of a day with a gap.
+
+    Windows that are out of step with the maps' own, as those of days from 05:00 or 08:30 are,
+    take a share of each of the two that they overlap.
+    """
+    if late := (windows.offset - maps.windows.offset) % maps.window:
+        starts = windows.starts - late
+        both = Windows(starts.union(starts + maps.window), maps.window)
+        firsts, share = both.starts.searchsorted(starts), np.float32(late / maps.window)
+        shared = {}
+        for name, values in read_observed(maps, both, unreadable, block, depth).arrays().items():
+            before, after = (values[steps].astype(np.float32) for steps in (firsts, firsts + 1))
+            shared[name] = before + share * (after - before)
+        return Observed(**shared)
+
     names = _variables(maps)
     outputs = [name for name in maps.outputs if name in ("mask", depth)]
     if not set(names) & set(_OF_PART_DAYS):
@@ -378,7 +390,9 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
         outputs["amount"] = values.pop("rain_mm")
 
     model = maps.run.model.model_copy(update={"outputs": tuple(outputs)})
-    run = maps.run.model_copy(update={"window": DAY.to_pytimedelta(), "model": model})
+    offset = Windows(days.starts, DAY).offset.to_pytimedelta()
+    changes = {"window": DAY.to_pytimedelta(), "offset": offset, "model": model}
+    run = maps.run.model_copy(update=changes)
     dataset = maps_dataset(run, Windows(spans.left, DAY), outputs)
     dataset["time_bounds"].values[:, 1] = spans.right
     mask = dataset[BANDS["mask"].name].variable
@@ -399,7 +413,7 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
 def _day_tasks(days: Days, name: str) -> tuple[dict[Any, Any], list[Any]]:
     """A dask task for each day, and the dask arrays that they depend on."""
     maps = days.maps
-    if not is_chunked(maps):
+    if not is_chunked(maps) or days.windows(days.starts[:1]).offset != maps.windows.offset:
         return {
             (name, i): (partial(_read_day, maps, day),) for i, day in enumerate(days.starts)
         }, []

@@ -7,6 +7,7 @@ leaves nodata clear, so that it looks dry. Here the dry colour is kept for no ra
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple, Self
 from xml.sax.saxutils import quoteattr
@@ -112,6 +113,16 @@ class Band:
         return np.full(shape, self.nodata, self.dtype)
 
 
+class Source(IntEnum):
+    """What a merged value rests on."""
+
+    SATELLITE = 0
+    BOTH = 1
+    GAUGES = 2
+
+
+_DEPTHS = rain_ramp((TRACE_MM, 1, 5, 10, 20, 50), "{:g} mm".format)
+
 # Keyed by the model's name for each output, which also begins its GeoTIFF's name.
 BANDS = {
     "mask": Band(
@@ -130,7 +141,19 @@ BANDS = {
         units="mm",
         standard_name="lwe_thickness_of_precipitation_amount",
         cell_methods="time: sum",
-        ramp=rain_ramp((TRACE_MM, 1, 5, 10, 20, 50), "{:g} mm".format),
+        ramp=_DEPTHS,
+    ),
+    # Only merged maps have the rest.
+    "low": Band("rain_low", "Lower end of the 80% interval of the rain", "mm", ramp=_DEPTHS),
+    "high": Band("rain_high", "Upper end of the 80% interval of the rain", "mm", ramp=_DEPTHS),
+    "source": Band(
+        "rain_source",
+        "What the value rests on",
+        classes=(
+            Category(Source.SATELLITE.value, "satellite", "#e6d9a8"),
+            Category(Source.BOTH.value, "both", "#4c9f70"),
+            Category(Source.GAUGES.value, "gauges", "#d1603d"),
+        ),
     ),
 }
 

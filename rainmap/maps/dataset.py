@@ -57,6 +57,7 @@ SERIES: dict[str, tuple[type, Callable[[WindowRecord], object]]] = {
         ),
     ),
 }
+GAUGES, LEFT_OUT = "gauges", "left_out"  # which merged maps have too, as their records do
 
 _CHUNK_PIXELS = 2**24
 
@@ -122,7 +123,11 @@ def folder_dataset(
         )
         for name in store.outputs
     }
-    dataset = maps_dataset(store.run, windows, rasters | series_of(records))
+    series = series_of(records)
+    if store.run.merge:
+        series[GAUGES] = np.array([record.gauges for record in records])
+        series[LEFT_OUT] = np.array([record.left_out for record in records], object)
+    dataset = maps_dataset(store.run, windows, rasters | series)
     return dataset.assign_attrs(folder=str(store.paths.root))
 
 
@@ -147,7 +152,7 @@ class Maps:
                 raise RainmapError(f"The Dataset cannot be used as maps: {error}.") from error
         # Without dask, a read costs only its own windows and block, however long the archive is.
         store = MapStore(maps)
-        windows = Windows.touching(store.period, store.window)
+        windows = Windows.touching(store.period, store.window, store.run.offset)
         rasters = {name: _lazy(store, windows, name) for name in store.outputs}
         dataset = maps_dataset(store.run, windows, rasters)
         return cls(dataset.assign_attrs(folder=str(store.paths.root)), store.run, windows, store)
@@ -333,6 +338,7 @@ def _checked(dataset: xr.Dataset) -> tuple[xr.Dataset, RunRecord, Windows]:
     changes: dict[str, object] = {
         "grid": GridRecord.of(run.grid.kind, grid),
         "window": windows.length.to_pytimedelta(),
+        "offset": windows.offset.to_pytimedelta(),
         "model": run.model.model_copy(update={"outputs": outputs}),
     }
     return dataset.transpose(*dimensions, ...), run.model_copy(update=changes), windows

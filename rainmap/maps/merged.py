@@ -14,9 +14,8 @@ from rainmap.core.errors import UnreadableFileError
 from rainmap.core.provenance import find_marks
 from rainmap.core.rain import Places
 from rainmap.core.windows import Windows
-from rainmap.maps.dataset import Maps
+from rainmap.maps.dataset import LEFT_OUT, Maps
 
-LEFT_OUT = "left_out"
 _OUTPUTS = ("mask", "probability", "amount")
 
 

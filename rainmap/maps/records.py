@@ -17,6 +17,7 @@ from rainmap.core.windows import format_duration
 
 FORMAT_VERSION = 1
 RECORDS_TAG = "rainmap_records"
+MERGED = "+gauges"  # ends the name of the model of merged maps
 
 Format = Literal["geotiff", "netcdf"]
 GridKind = Literal["latlon", "native"]
@@ -26,7 +27,7 @@ class ModelRecord(BaseModel, frozen=True):
     name: str
     digest: str
     arch: str
-    outputs: tuple[str, ...]  # of mask, probability and amount
+    outputs: tuple[str, ...]  # keys of `BANDS`
     rain_threshold_mm: float
     decision_threshold: float | None
 
@@ -124,6 +125,7 @@ class RunRecord(BaseModel, frozen=True):
     region: RegionRecord
     grid: GridRecord
     window: dt.timedelta
+    offset: dt.timedelta = dt.timedelta(0)  # from midnight UTC to the start of the next window
     formats: tuple[Format, ...]
     sensors: tuple[str, ...]
     satellite_longitude: float | None = None
@@ -150,7 +152,9 @@ class RunRecord(BaseModel, frozen=True):
 
     @property
     def identity_digest(self) -> str:
-        parts = (self.model.digest, self.region.outline_digest, self.grid.model_dump_json())
+        parts: tuple = (self.model.digest, self.region.outline_digest, self.grid.model_dump_json())
+        if self.merge:
+            parts += ("merged",)
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
     def with_formats(self, formats: Iterable[str]) -> Self:
@@ -166,6 +170,8 @@ class RunRecord(BaseModel, frozen=True):
             del mine["model"]  # the window is part of the model, and is the clearer thing to name
         if mine["region"][0] != theirs["region"][0] and self.grid.kind == wanted.grid.kind:
             del mine["grid"]  # which follows from the region
+        if self.window != wanted.window:
+            del mine["first window's start"]
         if None in (self.satellite_longitude, wanted.satellite_longitude):
             del mine["satellite position"]
         return [
@@ -185,6 +191,8 @@ class RunRecord(BaseModel, frozen=True):
             ),
             "grid": (grid, f"{grid.kind} ({grid.shape[1]} × {grid.shape[0]})"),
             "window": (self.window, format_duration(self.window)),
+            "first window's start": (self.offset, f"{dt.datetime.min + self.offset:%H:%M} UTC"),
+            "rain": (not self.merge, "merged with gauges" if self.merge else "the satellite's"),
             "satellite position": (self.satellite_longitude, f"{self.satellite_longitude}°E"),
             "data": (self.simulated, "simulated" if self.simulated else "real"),
         }

@@ -148,14 +148,14 @@ class Stage:
 
         Gives the records without those of earlier maps that can no longer be read.
         """
-        store, midnight = self.store, pd.Timestamp(day)
+        store, first = self.store, pd.Timestamp(day) + self.store.run.offset
         carried = [s for s, record in records.items() if record.is_mapped and s not in new]
         for start in carried:
             if rasters := store.salvage(start):
                 self._chunks_path(start).write_bytes(pickle.dumps(_chunks(rasters)))
             else:
                 records = {key: record for key, record in records.items() if key != start}
-        windows = Windows.touching(Period(midnight, midnight + DAY), store.window)
+        windows = Windows.touching(Period(first, first + DAY), store.window, store.run.offset)
         with netcdf_writer(
             self._day_folder(day) / netcdf_link(day),
             store.grid,
@@ -194,7 +194,8 @@ def _chunks(rasters: Rasters) -> list[tuple[str, Deflated]]:
 
 def _records_tag(records: Iterable[WindowRecord]) -> dict[str, str]:
     """Each raster carries its own records, from which a lost day record is made again."""
-    return {RECORDS_TAG: DayRecord(windows=list(records)).model_dump_json(exclude_defaults=True)}
+    brief = [record.model_copy(update={"left_out": ""}) for record in records]
+    return {RECORDS_TAG: DayRecord(windows=brief).model_dump_json(exclude_defaults=True)}
 
 
 def _quality(record: WindowRecord) -> tuple[float, float, int]:

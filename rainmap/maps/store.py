@@ -248,7 +248,7 @@ class MapStore:
             try:
                 starts = [start for start, one in self.records(day).items() if one.is_mapped]
             except UnreadableFileError:  # which is reported when the day is read
-                starts = [day, day + DAY - self.window]
+                starts = [day + self.run.offset, day + self.run.offset + DAY - self.window]
             yield from sorted(starts)[::order]
 
     def links(self, record: WindowRecord) -> list[str]:

@@ -253,7 +253,7 @@ class FolderWriter:
         new, same_area = {record.start: record for record in records}, old.has_area_of(run)
 
         def is_replaced(record: WindowRecord) -> bool:
-            first = day_of(record.start)
+            first = day_of(record.start) + run.offset
             first += (record.start - first) // run.window * run.window
             count = -((first - record.start - old.window) // run.window)
             parts = [new.get(first + step * run.window) for step in range(count)]
@@ -308,5 +308,6 @@ def _merged(
             "sensors": tuple(sorted({*old.sensors, *new.sensors})),
             "satellite_longitude": new.satellite_longitude if position is None else position,
             "provenance": old.provenance.anonymised(),
+            "merge": new.merge.after(old.merge) if new.merge and old.merge else None,
         }
     )

@@ -1,0 +1,1 @@
+"""Daily maps tied to gauges. See docs/merge.md."""
