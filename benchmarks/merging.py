@@ -71,7 +71,11 @@ def antioquia():
         for out in (folds == fold for fold in range(5)):
             given = table[table["station"].isin(stations["station"][~out])]
             result = api.merge(maps, given, stations=stations, gauge_form=form).compute()
-            merged.append(at(result, points[out]).assign_coords(point=np.flatnonzero(out)))
+            merged.append(
+                at(result[["rain_amount", "rain_low", "rain_high"]], points[out]).assign_coords(
+                    point=np.flatnonzero(out)
+                )
+            )
             alone[:, out] = [nearest_twelve(points[~out], day[~out], points[out]) for day in mm]
         merged = xr.concat(merged, "point", "minimal").sortby("point")
         amounts, held = merged["rain_amount"].to_numpy(), ~np.isnan(mm)

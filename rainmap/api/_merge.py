@@ -5,7 +5,7 @@ import xarray as xr
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, output_path, write_if_changed
 from rainmap.core.text import option
-from rainmap.core.windows import Period, TimeLike, check_day_start
+from rainmap.core.windows import DayStart, Period, TimeLike, check_day_start
 from rainmap.inference.saving import chosen_formats, save_windows
 from rainmap.maps.dataset import Maps, MapsLike, folder_dataset
 from rainmap.maps.records import Format
@@ -25,7 +25,7 @@ def merge(
     stations: TableLike | None = None,
     gauge_form: FormLike = None,
     flags: FlagsLike = None,
-    day_start: int | None = None,
+    day_start: DayStart | None = None,
     start: TimeLike | None = None,
     end: TimeLike | None = None,
     format: Format | None = None,

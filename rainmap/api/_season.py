@@ -6,7 +6,7 @@ import xarray as xr
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, output_path
-from rainmap.core.windows import Period, TimeLike
+from rainmap.core.windows import HOUR, DayStart, Period, TimeLike, check_day_start
 from rainmap.maps.aggregate import Days
 from rainmap.maps.dataset import Maps
 from rainmap.maps.store import FolderPaths
@@ -28,7 +28,7 @@ def season(
     output: PathLike | None = None,
     *,
     rule: str = "agrhymet",
-    day_start: int | None = None,
+    day_start: DayStart | None = None,
     start: TimeLike | None = None,
     end: TimeLike | None = None,
     allow_unvalidated: bool = False,
@@ -44,7 +44,8 @@ def season(
             or what `read_gauges` gives.
         output: The folder to write. Without one, the results are returned in memory.
         rule: "agrhymet" (Sudan zone) or "sivakumar".
-        day_start: The UTC hour at which a day begins: 0 by default. Daily totals keep their own.
+        day_start: When a day begins, in UTC: 6 or "08:30". By default 0, but daily totals keep
+            their own.
         start: Use days that start at or after this time, in UTC.
         end: Use days that start before this time. A bare date includes that day.
         allow_unvalidated: Give onset and cessation though no gauges bore out the model's amounts
@@ -65,7 +66,8 @@ def season(
     folder, form = None if output is None else output_path(output), GaugeForm.of(gauge_form)
     if not _holds_maps(source):
         _protect(source, folder)
-        stations = read_stations(source, form, period, day_start, chosen.rain_day_mm)
+        hour = None if day_start is None else check_day_start(day_start) / HOUR
+        stations = read_stations(source, form, period, hour, chosen.rain_day_mm)
         analysis = Analysis(stations.source, chosen, allow_unvalidated=allow_unvalidated)
         return station_results(analysis, stations, folder, overwrite=overwrite)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from rainmap.core.errors import UsageError, check_choice
 from rainmap.core.files import PathLike, output_path, refuse_to_replace
 from rainmap.core.text import listed
-from rainmap.core.windows import Period, TimeLike, Unit
+from rainmap.core.windows import DayStart, Period, TimeLike, Unit
 from rainmap.maps.aggregate import Days, totals_dataset
 from rainmap.maps.dataset import Maps, MapsLike
 from rainmap.products.extract import Extraction, Step
@@ -24,7 +24,7 @@ def aggregate(
     maps: MapsLike,
     period: Unit,
     *,
-    day_start: int = 0,
+    day_start: DayStart | None = None,
     start: TimeLike | None = None,
     end: TimeLike | None = None,
 ) -> xr.Dataset:
@@ -33,7 +33,8 @@ def aggregate(
     Args:
         maps: A Dataset of maps, such as this function's own days, or a folder of `predict`.
         period: "day", "dekad" or "month".
-        day_start: The UTC hour at which a day begins. Daily maps keep their own.
+        day_start: When a day begins, in UTC: 6 or "08:30". By default 0, but daily maps
+            keep their own.
         start: Use days that start at or after this time, in UTC.
         end: Use days that start before this time. A bare date includes that day.
 
@@ -55,7 +56,7 @@ def extract(
     output: PathLike | None = None,
     *,
     by: Step = "window",
-    day_start: int = 0,
+    day_start: DayStart | None = None,
     where: str | Sequence[str] = (),
     name_field: str | None = None,
     start: TimeLike | None = None,
@@ -71,7 +72,8 @@ def extract(
         at: A table or frame of `name,lat,lon`, or a vector file of points or polygons in any CRS.
         output: A CSV file to write.
         by: "window", "day", "dekad" or "month".
-        day_start: The UTC hour at which a day begins. Daily maps keep their own.
+        day_start: When a day begins, in UTC: 6 or "08:30". By default 0, but daily maps
+            keep their own.
         where: `FIELD=VALUE` conditions that pick features from the vector file.
         name_field: The vector file's field that names them. By default, the likeliest.
         start: Use windows or days that start at or after this time, in UTC.

@@ -62,13 +62,19 @@ seed = click.option(
     metavar="N",
     help="Fixes every random choice.",
 )
+
+
+def hours_after_midnight(text: str) -> float:
+    from rainmap.core.windows import HOUR, check_day_start  # imports pandas
+
+    return check_day_start(text) / HOUR
+
+
 day_start = click.option(
     "--day-start",
-    type=int,
-    default=0,
-    show_default=True,
-    metavar="HOUR",
-    help="The UTC hour at which a day begins.",
+    type=hours_after_midnight,
+    metavar="TIME",
+    help="When a day begins, in UTC: 6, or 08:30.  [default: 0, or when the data's own days do]",
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 

@@ -17,6 +17,7 @@ MINUTE = pd.Timedelta(minutes=1)
 DEFAULT_WINDOW = 3 * HOUR
 
 TimeLike = str | dt.date | np.datetime64
+DayStart = float | str | dt.timedelta  # after midnight UTC: 6, 8.5 or "08:30"
 
 
 @dataclass(frozen=True)
@@ -171,19 +172,29 @@ def calendar_spans(days: pd.DatetimeIndex, unit: Unit) -> pd.IntervalIndex:
     return pd.IntervalIndex.from_arrays(starts.unique(), ends.unique(), closed="left")
 
 
-def days_touching(period: Period, day_start: int | dt.timedelta = 0) -> Windows:
+def days_touching(period: Period, day_start: DayStart = 0) -> Windows:
     """Every day, running from `day_start` o'clock UTC, that overlaps the period."""
     return Windows.touching(period, DAY, _after_midnight(day_start))
 
 
-def _after_midnight(day_start: int | dt.timedelta) -> pd.Timedelta:
-    return pd.Timedelta(day_start) if isinstance(day_start, dt.timedelta) else day_start * HOUR
+def _after_midnight(day_start: DayStart) -> pd.Timedelta:
+    if isinstance(day_start, dt.timedelta):
+        return pd.Timedelta(day_start)
+    match = re.fullmatch(r"(\d\d?):?([0-5]\d)|(-?\d\d?(?:\.\d+)?)", str(day_start).strip())
+    if not match:
+        raise UsageError(f"A day cannot start at {day_start}. Give a time in UTC: 6, or 08:30.")
+    hours = float(match[3]) if match[3] else int(match[1]) + int(match[2]) / 60
+    return round(hours * 60) * MINUTE
 
 
-def check_day_start(day_start: int | dt.timedelta, window: pd.Timedelta = MINUTE) -> pd.Timedelta:
+def check_day_start(day_start: DayStart, window: pd.Timedelta = MINUTE) -> pd.Timedelta:
     """Give the time from midnight to the start of a day, which must not cut a window."""
     offset = _after_midnight(day_start)
-    if not 0 * HOUR <= offset < DAY or offset % window:
+    if not 0 * HOUR <= offset < DAY:
+        raise UsageError(
+            f"A day cannot start at hour {offset / HOUR:g}. Give a time from 0 to 23:59, in UTC."
+        )
+    if offset % window:
         raise UsageError(
             f"A day cannot start at hour {offset / HOUR:g}: that is not the start of a window. "
             f"Give an hour from 0 to 23 that is a multiple of {format_duration(window)}."

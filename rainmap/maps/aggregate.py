@@ -18,6 +18,7 @@ from rainmap.core.scores import ratio
 from rainmap.core.text import counted, format_time, option
 from rainmap.core.windows import (
     DAY,
+    DayStart,
     Period,
     Unit,
     Windows,
@@ -157,7 +158,7 @@ class Days:
     unreadable: Unreadable  # the damaged files met so far, which have become gaps
 
     @classmethod
-    def of(cls, maps: Maps, period: Period, day_start: int | pd.Timedelta | None = None) -> Self:
+    def of(cls, maps: Maps, period: Period, day_start: DayStart | None = None) -> Self:
         """Those that start in the period. See `day_offset` for `day_start`."""
         mapped = maps.mapped_days()
         breaks = np.flatnonzero(mapped[1:] - mapped[:-1] > _LONGEST_GAP)
@@ -239,7 +240,7 @@ class Days:
                 advance(len(task) // per_day)
 
 
-def day_offset(maps: Maps, day_start: int | pd.Timedelta | None = None) -> pd.Timedelta:
+def day_offset(maps: Maps, day_start: DayStart | None = None) -> pd.Timedelta:
     """How long after midnight UTC days begin. By default, as soon as a step of the maps does."""
     first, own = maps.period.start, maps.windows.offset
     if day_start is None:

@@ -11,7 +11,7 @@ import shapely
 
 from rainmap.core.scores import ratio
 from rainmap.core.text import counted, listed
-from rainmap.core.windows import DAY, Period, Windows, calendar_spans
+from rainmap.core.windows import DAY, DayStart, Period, Windows, calendar_spans
 from rainmap.maps.aggregate import Days, Observed
 from rainmap.maps.dataset import Maps
 from rainmap.maps.weights import Weights
@@ -46,7 +46,7 @@ class Extraction:
     """Rows come in order of time, then of place. A few are in memory at once."""
 
     def __init__(
-        self, maps: Maps, places: Locations, period: Period, by: Step, day_start: int | None
+        self, maps: Maps, places: Locations, period: Period, by: Step, day_start: DayStart | None
     ) -> None:
         self._maps, self._places, self._by = maps, places, by
         self._period = period.overlap(maps.period)

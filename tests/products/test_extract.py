@@ -277,8 +277,8 @@ def test_refusals(maps, tmp_path):
         api.extract(maps, tmp_path / "gone.shp")
     with pytest.raises(UsageError, match="Cannot extract by 'week'"):
         api.extract(maps, FARM, by="week")
-    with pytest.raises(UsageError, match="cannot start at hour 7"):
-        api.extract(maps, FARM, by="day", day_start=7)
+    with pytest.raises(UsageError, match="cannot start at hour 24"):
+        api.extract(maps, FARM, by="day", day_start=24)
     with pytest.raises(UsageError, match=r"ends in \.csv"):
         api.extract(maps, FARM, tmp_path / "t.xlsx")
 

@@ -18,12 +18,7 @@ _SHOWN = ("product", "readings", "mean_observed_mm", "mean_predicted_mm", "rmse_
 @options.gauge_files
 @options.flags
 @options.output("DIR", "The folder for the daily maps.")
-@click.option(
-    "--day-start",
-    type=int,
-    metavar="TIME",
-    help="When a day begins, in UTC.  [default: when most daily gauges are read]",
-)
+@options.day_start
 @options.period
 @click.option(
     "--format",

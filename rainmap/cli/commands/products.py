@@ -98,12 +98,7 @@ def _rule_option(setting: Field[Any]) -> options.Decorator:
 @click.command()
 @click.argument("source", metavar="MAPS_OR_SERIES")
 @options.output("DIR", "The folder for the results.")
-@click.option(
-    "--day-start",
-    type=int,
-    metavar="HOUR",
-    help="The UTC hour at which a day begins.  [default: 0, or that of a daily series]",
-)
+@options.day_start
 @click.option(
     "--allow-unvalidated",
     is_flag=True,

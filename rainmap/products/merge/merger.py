@@ -147,8 +147,8 @@ class Merger:
         hours = (gauges.daily.get(name, start) for name in places.names)
         if others := sum(_apart(hour, start) > network.SAME_DAY for hour in hours):
             self.notes.append(
-                f"Read at other hours than {_clock(start)}: {counted(others, 'daily gauge')}, whose "
-                "readings were split between two days as the satellite's rain was."
+                f"Read at other hours than {_clock(start)}: {counted(others, 'daily gauge')}, "
+                "whose readings were split between two days as the satellite's rain was."
             )
         return start
 
@@ -215,7 +215,7 @@ class Merger:
             )
         if outside:
             self.notes.append(
-                f"Outside the maps: {counted(outside, 'gauge')}, used only in the gauges' own field."
+                f"Outside the maps: {counted(outside, 'gauge')}, used only for the gauges alone."
             )
         if held_down:
             self.notes.append(

@@ -64,7 +64,8 @@ class Tally:
             result = f"{names[best]} and {names[second]} tied"
         verdict = (
             f"At gauges left out, {result}: the daily RMSE is {rmse[MERGED]:.1f} mm merged, "
-            f"{rmse[SATELLITE_ALONE]:.1f} for the {SATELLITE_ALONE} and {rmse[GAUGES_ALONE]:.1f} for the {GAUGES_ALONE}."
+            f"{rmse[SATELLITE_ALONE]:.1f} for the {SATELLITE_ALONE} and "
+            f"{rmse[GAUGES_ALONE]:.1f} for the {GAUGES_ALONE}."
         )
         rainy = self.counts[MERGED].hits + self.counts[MERGED].misses
         if rainy < _FEW_RAINY:
