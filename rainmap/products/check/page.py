@@ -82,7 +82,7 @@ def _stations(
     gauges, stations = checked.gauges, checked.gauges.stations
     raw = Days(gauges.readings, len(stations))
     clean = Days(gauges.readings, len(stations), checked.left_out).mm
-    near = Neighbours(stations, ~np.isnan(clean).all(axis=1))
+    near = Neighbours(stations, clean)
     shown = doubtful[:MOST_PICTURES]
     blocks: list[Block] = [
         "Those that lost most come first. Rain is drawn by day, on a scale of square roots. Times "

@@ -115,7 +115,7 @@ def whole_record_units(days: Days) -> None:
     tenths &= row_quantile(wet, 0.1) >= 1
     inches = (count >= 100) & (heavy < 1.6) & (heaviest < 8) & (heaviest > 2 * heavy)
     for found, units, name in ((tenths, "0.1mm", "tenths of a mm"), (inches, "in", "inches")):
-        for station in np.flatnonzero(found):
+        for station in np.flatnonzero(found).tolist():
             reason = (
                 f"The record looks like {name}: a fifth of its {count[station]:,} wet days have "
                 f"over {heavy[station]:.3g} mm. If every gauge is so, give "

@@ -10,6 +10,7 @@ from scipy import ndimage
 from rainmap.rain.checks.flags import RECORD, Flag
 from rainmap.rain.gauges.record import DAY_S, MINUTE_S, Readings
 
+_MOST_CELLS = 10**7
 _WHOLE_DAY = 0.75  # of a recording gauge's day, for its total to be compared
 
 
@@ -25,6 +26,11 @@ class Days:
     def __init__(self, readings: Readings, stations: int, unusable: np.ndarray | None = None):
         offset = day_offset(readings)
         day = ((readings.start + readings.end) // 2 - offset) // DAY_S
+        if stations * np.ptp(day) > _MOST_CELLS:  # a mistyped year must not fill the memory
+            first, last = np.quantile(day, [0.001, 0.999])
+            near = (day > first - 366) & (day < last + 366)
+            readings, day = readings[near], day[near]
+            unusable = None if unusable is None else unusable[near]
         self.first_s = int(day.min()) * DAY_S + offset
         day -= day.min()
         shape = stations, int(day.max()) + 1
@@ -55,7 +61,8 @@ class Days:
     def hide(self, flags: list[Flag]) -> None:
         """Hide the days that hold the flagged readings."""
         for station, start, end, *_ in flags:
-            self.mm[station, max((start + end) // 2 - self.first_s, 0) // DAY_S] = np.nan
+            if 0 <= (day := ((start + end) // 2 - self.first_s) // DAY_S) < self.mm.shape[1]:
+                self.mm[station, day] = np.nan
 
 
 def runs(marked: np.ndarray) -> np.ndarray:

@@ -30,9 +30,10 @@ def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
 
 
 class Neighbours:
-    """Each station's nearest others. Where there are too few, `km` is infinite."""
+    """Each station's nearest others that have any `mm`. For want of one, `km` is infinite."""
 
-    def __init__(self, stations: Places, usable: np.ndarray) -> None:
+    def __init__(self, stations: Places, mm: np.ndarray) -> None:
+        usable = ~np.isnan(mm).all(axis=1)
         self._usable = np.flatnonzero(usable & ~np.isnan(stations.lon + stations.lat))
         self._tree = KDTree(on_sphere(stations.lon, stations.lat)[self._usable])
         self._count = len(stations)

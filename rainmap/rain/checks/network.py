@@ -30,6 +30,7 @@ _TENTHS_HEAVY_MM, _TENTHS_MOST_MM = 85, 50  # a fifth of wet days pass one; in a
 # The evidence that is needed.
 _DRY_DAY, _PER_LOG_DAY, _ZERO_MONTH, _SILENT_RECORD = 9.5, 2.8, 6.5, 3.7
 _BESIDE_DRY_SEASON, _NOT_RESUMED = 4, 5  # more, and less
+_PER_IDLE_DAY = 0.03  # so that one odd day cannot draw a flag across a dry season
 _SHIFTED, _TENTHS, _TENTHS_IN_SHORT, _INCHES = 12, 12, 3, 14
 
 
@@ -38,7 +39,7 @@ class Network:
 
     def __init__(self, days: Days, stations: Places, satellite: np.ndarray | None) -> None:
         self._days, self._stations, self._satellite = days, stations, satellite
-        self.near = Neighbours(stations, ~np.isnan(days.mm).all(axis=1))
+        self.near = Neighbours(stations, days.mm)
         self._dead = np.zeros(days.mm.shape, bool)
 
     def _flag(self, station: int, first: int, stop: int, check: str, reason: str) -> None:
@@ -88,9 +89,9 @@ class Network:
                 f"It is placed at latitude {lat[station]:g}, longitude {lon[station]:g}, "
                 f"{apart[station]:,.0f} km from the nearest gauge.{hint}"
             )
-            self._days.flag(station, 0, self._days.mm.shape[1], "position", reason, NEIGHBOURS)
+            self._days.flag(int(station), 0, self._days.mm.shape[1], "position", reason, NEIGHBOURS)
         if reasons:
-            self.near = Neighbours(self._stations, ~np.isnan(self._days.mm).all(axis=1))
+            self.near = Neighbours(self._stations, self._days.mm)
 
     def _distant_twin(self, anomalies: np.ndarray, station: int) -> str | None:
         own = anomalies[station]
@@ -112,7 +113,7 @@ class Network:
             ("tenths of a mm", tenths, _TENTHS_IN_SHORT if short else _TENTHS),
             ("inches", inches, _INCHES),
         ):
-            evidence = np.zeros_like(mm)
+            evidence = np.full_like(mm, -_PER_IDLE_DAY)
             evidence[wet] = values
             for station, first, stop in best_spans(evidence, enough):
                 if short and evidence[station].sum() < enough:
@@ -251,7 +252,9 @@ class Network:
         fit = np.where(fit > 0.15, fit.clip(max=0.7), np.nan)[:, None]
         misfit = {lag: (own - fit * x) ** 2 / (2 - 2 * fit**2) for lag, x in lagged.items()}
         for lag, word in ((1, "late"), (-1, "early")):
-            evidence = np.nan_to_num(misfit[0] - misfit[lag]).clip(-2.5, 2.5)
+            evidence = np.nan_to_num(misfit[0] - misfit[lag], nan=-_PER_IDLE_DAY / 3).clip(
+                -2.5, 2.5
+            )
             for station, first, stop in best_spans(evidence, _SHIFTED):
                 if evidence[station].sum() > 0.75 * evidence[station, first:stop].sum():
                     first, stop = 0, mm.shape[1]

@@ -171,3 +171,17 @@ def test_gauges_without_positions_are_checked_alone():
     network.mm[2, 40] = 99.9
 
     assert np.argwhere(network.flagged(satellite=lambda *_: 1 / 0)).tolist() == [[2, 40]]
+
+
+def test_a_mistyped_year_does_not_stretch_the_table_of_days():
+    rows = faults.simulated(400, 10).frame()
+    rows.loc[0, ["start", "end"]] -= pd.DateOffset(years=100)
+    asked = []
+
+    def satellite(days, places):
+        asked.append(len(days))
+        return np.ones((len(days), len(places)))
+
+    check_gauges(read_gauges(rows), satellite=satellite)
+
+    assert asked == [10]
