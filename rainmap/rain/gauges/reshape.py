@@ -14,7 +14,7 @@ from rainmap.rain.gauges import stations
 from rainmap.rain.gauges.form import GaugeForm
 from rainmap.rain.gauges.values import is_flag
 from rainmap.rain.tables import vocabulary
-from rainmap.rain.tables.dates import parse_months, parse_times
+from rainmap.rain.tables.dates import month_numbers, parse_times
 from rainmap.rain.tables.reader import is_value, names_a_coordinate
 from rainmap.rain.tables.table import Rows, Table, key, tidy_column, words
 from rainmap.rain.tables.vocabulary import month_number
@@ -63,12 +63,8 @@ def _month_rows(table: Table, form: GaugeForm) -> Table | None:
     }
     if not series or table.find(*vocabulary.DAY):
         return None
-    name = next((name for name in series if name in vocabulary.RAIN), next(iter(series)))
+    name = min(series, key=lambda name: (name not in vocabulary.RAIN, is_flag(name)))
     days = series.pop(name)
-    if (dated := _year_and_month(table, form)) is None:
-        return None
-    table, when = dated
-
     stacked = {"rain": list(days.values())}
     for other, columns in series.items():
         if "period" in other:
@@ -80,33 +76,52 @@ def _month_rows(table: Table, form: GaugeForm) -> Table | None:
     beside = [after.get(column, "") for column in days.values()]
     if not series and not set(beside) & set(days.values()):  # flags with no number of their own
         stacked["flag"] = beside
-    long = _stack(table, form, stacked, when, {"day": list(days)})
+    parts = [
+        _stack(part, form, stacked, when, {"day": list(days)})
+        for part, when in _dated_months(table, form)
+    ]
+    if not parts:
+        return None
     # The heading may be all that says what was measured.
-    return replace(long, titles=[*table.titles, [name.replace("_", " ")]])
+    return replace(_joined(parts), titles=[*table.titles, [name.replace("_", " ")]])
 
 
-def _year_and_month(table: Table, form: GaugeForm) -> tuple[Table, dict[str, object]] | None:
+def _dated_months(table: Table, form: GaugeForm) -> Iterator[tuple[Table, dict[str, object]]]:
+    """The rows, with their year and month. Nothing if the rows are not months."""
     year, month = table.find(*vocabulary.YEAR), table.find(*vocabulary.MONTH)
     dated = table.find("date", "data", "datahora", "fecha", "year_month", "yyyymm")
     if year and not month and not dated:
         month = table.find("mm")
-    if month and (year or not dated):
-        table = table.rows(table.test(month, lambda text: text and key(text) not in _SUMMARY))
-        if year or not table.test(month, _YEAR.search).all():
-            years = _filled_down(table, year) if year else _stated_year(table, table.titles)[0]
-            return table, {"year": years, "month": parse_months(table, month)}
-    if not (column := dated or month):
-        return None
+    if year and month:
+        table = table.rows(~table.test(month, lambda text: key(text) in _SUMMARY))
+        yield table, {"year": _filled_down(table, year), "month": _filled_down(table, month)}
+    elif month and not dated and (numbers := month_numbers(table, month))[0] <= 12:
+        for part, titles, when in _runs(table, np.where(numbers <= 12, numbers, np.nan), ties=True):
+            years = _years(part, titles, month_numbers(part, month))
+            yield part, when | {"year": years, "month": part.text(month)}
+    elif column := dated or month:
+        if when := _firsts(table, column, form):
+            yield table, when
+    elif not year and not set(vocabulary.TIME_WORDS) & set(table.keys.values()):
+        # A monthly return, with a row for each station.
+        for text in (*table.preamble, table.sheet, table.file):
+            if len(named := set(filter(None, map(month_number, words(text))))) == 1:
+                months = np.array([*named])
+                yield table, {"year": _years(table, table.titles, months), "month": months}
+                return
+
+
+def _firsts(table: Table, column: str, form: GaugeForm) -> dict[str, object]:
+    """Months written as 2020-03, or as their first days."""
     if table.test(column, re.compile(r"\d{4}[-/]?\d\d").fullmatch).all():
         texts = pd.Series(table.text(column))
-        return table, {"year": texts.str[:4].to_numpy(), "month": texts.str[-2:].to_numpy()}
-    if len(table.distinct(column)[1]) > 1 and not table.test(column, _may_be_a_first).all():
-        return None  # a row for each day, at stations that are numbered
-    for order in [form.date_order] if form.date_order else ["dmy", "mdy"]:
-        firsts = pd.DatetimeIndex(parse_times(table, column, order).stamps)
-        if (firsts.day == 1).all() and (firsts.nunique() == firsts.normalize().nunique()):
-            return table, {"year": firsts.year.to_numpy(), "month": firsts.month.to_numpy()}
-    return None
+        return {"year": texts.str[:4].to_numpy(), "month": texts.str[-2:].to_numpy()}
+    if table.test(column, _may_be_a_first).all():  # or else a row a day, at numbered stations
+        for order in [form.date_order] if form.date_order else ["dmy", "mdy"]:
+            firsts = pd.DatetimeIndex(parse_times(table, column, order).stamps)
+            if (firsts.day == 1).all() and firsts.nunique() == firsts.normalize().nunique():
+                return {"year": firsts.year.to_numpy(), "month": firsts.month.to_numpy()}
+    return {}
 
 
 def _may_be_a_first(text: str) -> bool:
@@ -124,9 +139,19 @@ def _month_columns(table: Table, form: GaugeForm) -> Table | None:
     if day is None or (is_day := table.test(day, _is_day)).sum() < len(table) / 2:
         return None
     if not year:
-        parts = list(_blocks(table, form, day, is_day))
-        cells = pd.concat([part.cells.astype(object) for part in parts])
-        return replace(parts[0], cells=cells.apply(tidy_column))
+        parts = []
+        for part, titles, when in _runs(table, np.where(is_day, month_numbers(table, day), np.nan)):
+            # The table has dropped the rows that repeat its header.
+            headed = (
+                _months(row, table.columns) for row in titles if len(row) == len(table.columns)
+            )
+            own = next((found for found in headed if len(found) > 1), months)
+            numbers = np.array(list(own.values()))
+            across = {"month": numbers, "year": _years(part, titles, numbers)}
+            parts.append(
+                _stack(part, form, {"rain": list(own)}, when | {"day": part.text(day)}, across)
+            )
+        return _joined(parts)
     table.refuse(day, ~is_day & table.test(day, is_value), "which is not a day of the month.")
     if list(months.values()) != sorted(months.values()):
         raise table.error("has months that run into another year. Begin the columns at January.")
@@ -135,38 +160,37 @@ def _month_columns(table: Table, form: GaugeForm) -> Table | None:
     return _stack(table, form, {"rain": list(months)}, when, {"month": list(months.values())})
 
 
-def _blocks(table: Table, form: GaugeForm, day: str, is_day: np.ndarray) -> Iterator[Table]:
-    """Each run of rising days, with the year, station and headings that stand above it."""
+def _runs(
+    table: Table, numbers: np.ndarray, *, ties: bool = False
+) -> Iterator[tuple[Table, Rows, dict[str, object]]]:
+    """Each block of numbered rows, the titles above it, and the station that they name."""
     cells = table.cells.to_numpy(object)
-    rows = np.flatnonzero(is_day)
-    numbers = table.text(day)[rows].astype(int)
+    rows = np.flatnonzero(~np.isnan(numbers))
+    begins = np.diff(numbers[rows]) <= 0
+    if ties:  # months may repeat, or pass December, so only a title ends their block
+        begins = np.diff(rows) > 1
     done, name = 0, None
-    for block in np.split(rows, np.flatnonzero(np.diff(numbers) <= 0) + 1):
+    for block in np.split(rows, np.flatnonzero(begins) + 1):
         titles = cells[done : block[0]].tolist()
-        months = _months(table.columns)  # the table drops the rows that repeat its header
-        for row in titles:
-            if len(own := _months(row, table.columns)) > 1:
-                months = own
-        if not done:
-            titles = [*table.titles, [day], *titles]
         part = replace(table, cells=table.cells.iloc[block])
-        year, spans_two = _stated_year(part, titles, by_name=not done)
-        later = np.cumsum(np.diff(list(months.values()), prepend=0) < 0)
-        if later.any() != spans_two:
-            raise table.error(
-                f"leaves the year of some months in doubt, from line {part.cells.index[0]}. Title "
-                "a calendar year as 2020, and one that runs past December as 2020/21."
-            )
-        when: dict[str, object] = {"day": part.text(day)}
-        name = next(iter(stations.stated_names(titles)), name)
-        if name and not table.find(*vocabulary.STATION):
-            when["station"] = name
-        across = {"month": list(months.values()), "year": (year + later).tolist()}
+        if done:  # the year in a sheet's name is that of its first block alone
+            part = replace(part, file="", sheet="")
+        else:
+            titles = [*([" ".join(row)] for row in table.titles), table.columns[:1], *titles]
+        name = next(iter(stations.stated_names(titles if done else table.titles)), name)
+        is_named = name and not table.find(*vocabulary.STATION)
+        yield part, titles, {"station": name} if is_named else {}
         done = block[-1] + 1
-        long = _stack(part, form, {"rain": list(months)}, when, across)
-        yield replace(
-            long, name=re.sub(rf"[ _-]*{year}[ _-]*", " ", long.name).strip() or long.file
-        )
+
+
+def _joined(parts: list[Table]) -> Table:
+    first = parts[0]
+    if len(parts) > 1:
+        cells = pd.concat([part.cells.astype(object) for part in parts])
+        first = replace(first, cells=cells.apply(tidy_column))
+    year = first.cells["year"].iloc[0]  # "Wa 2019" and "Wa 2020" are one station
+    name = re.sub(rf"[ _-]*\b{year}\b[ _-]*|_{year}$", " ", first.name).strip()
+    return replace(first, name=name or first.file or first.name)
 
 
 def _year_columns(table: Table, form: GaugeForm) -> Table | None:
@@ -180,7 +204,7 @@ def _year_columns(table: Table, form: GaugeForm) -> Table | None:
 
 
 def _is_day(text: str) -> bool:
-    return text.isdecimal() and 1 <= int(text) <= 31
+    return bool(re.fullmatch(r"(0?[1-9]|[12]\d|3[01])([.,]0+)?", text))
 
 
 def _months(headings: Sequence[str], columns: Sequence[str] = ()) -> dict[str, int]:
@@ -196,7 +220,19 @@ def _months(headings: Sequence[str], columns: Sequence[str] = ()) -> dict[str, i
     return {column: number for column, number in zip(columns, numbers, strict=True) if number}
 
 
-def _stated_year(table: Table, titles: Rows, *, by_name: bool = True) -> tuple[int, bool]:
+def _years(table: Table, titles: Rows, months: np.ndarray) -> np.ndarray:
+    """The year of each of a block's months, which may run past December."""
+    year, spans_two = _stated_year(table, titles)
+    later = np.cumsum(np.diff(months, prepend=0) < 0)
+    if later.max() != spans_two:
+        raise table.error(
+            f"leaves the year of some months in doubt, from line {table.cells.index[0]}. Title "
+            "a calendar year as 2020, and one that runs past December as 2020/21."
+        )
+    return year + later
+
+
+def _stated_year(table: Table, titles: Rows) -> tuple[int, bool]:
     """The year in the titles or else the sheet's or file's name, and whether it is as 2020/21."""
     lines = [
         " ".join(row)
@@ -204,8 +240,7 @@ def _stated_year(table: Table, titles: Rows, *, by_name: bool = True) -> tuple[i
         if sum(map(is_value, row)) < 4 and _SUMMARY.isdisjoint(words(" ".join(row))[:2])
     ]
     labelled = [line for line in lines if set(words(line)) & set(vocabulary.YEAR)]
-    names = [[table.sheet], [table.file]] if by_name else []
-    for texts in (labelled, lines, *names):
+    for texts in (labelled, lines, [table.sheet], [table.file]):
         found = {(int(year), bool(end)) for text in texts for year, end in _YEAR.findall(text)}
         if len(found) == 1:
             return found.pop()
@@ -226,7 +261,7 @@ def _stack(
     form: GaugeForm,
     stacked: Mapping[str, Sequence[str]],
     by_row: Mapping[str, object],
-    by_column: Mapping[str, Sequence[object]],
+    by_column: Mapping[str, object],
 ) -> Table:
     """Give a row for each cell of the `stacked` columns, with what describes its station."""
     if not len(table):

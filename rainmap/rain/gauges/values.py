@@ -21,6 +21,7 @@ _DESCRIBING_WORDS = {
 _COUNTER_WORDS = {"cumulative", "cum", "counter", "running", "cumulee", "compteur", "contador"}
 _DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade", "max", "duration"}
 _FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa", "qualite", "calidad", "qualidade"}
+_HOUR = re.compile(r"(h|hr|hour|hora|heure)?_?([01]?\d|2[0-4])(_?00|h)?")
 _FAULT = re.compile(r"clog|block|error|fault|bad|suspect|missing|invalid")
 _NOT_STATIONS = re.compile(
     r"|(column|unnamed)_\d+|index|id|no|record|total|mean|average|(note|remark|comment)s?|"
@@ -136,6 +137,8 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
         problem, free = "has several columns that may be the rain", named
     elif value := table.find(*vocabulary.VALUE, "amount_mm"):
         return [value]
+    elif len(stations) == 24 and all(_HOUR.fullmatch(table.keys[column]) for column in stations):
+        problem = "may have a column for each hour, which is not read, or for each station"
     elif stations and wide:
         return stations
     elif letter := table.find("p", "pp"):  # too short to be told from a station's name, or pressure

@@ -166,8 +166,8 @@ def _parse_days(texts: pd.Series) -> dict[str, np.ndarray]:
 
 
 def _field_number(text: str) -> float:
-    if text.isdecimal():
-        return float(text)
+    if (whole := re.sub(r"[.,]0+$", "", text)).isdecimal():
+        return float(whole)
     return vocabulary.month_number(text) or np.nan
 
 
@@ -323,10 +323,14 @@ def _date_parts(table: Table) -> list[str]:
     return [year, day] if year and day and not _looks_dated(table, day) else []
 
 
-def parse_months(table: Table, column: str) -> np.ndarray:
-    """Read months, by number or by name, as 1 to 12."""
+def month_numbers(table: Table, column: str) -> np.ndarray:
+    """Each cell's whole number, or that of the month that it names. NaN for anything else."""
     codes, texts = table.distinct(column)
-    months = np.array([_field_number(text) for text in texts])[codes]
+    return np.array([_field_number(text) for text in texts], float)[codes]
+
+
+def _parse_months(table: Table, column: str) -> np.ndarray:
+    months = month_numbers(table, column)
     table.refuse(column, ~np.isin(months, range(1, 13)), "which is not a month.")
     return months
 
@@ -335,7 +339,7 @@ def _from_parts(table: Table, columns: list[str], padded: bool) -> Times:
     year, day = parse_numbers(table, columns[0]), parse_numbers(table, columns[-1])
     table.refuse(columns[0], ~np.isin(year, range(1800, 2200)), "which is not a four-digit year.")
     if len(columns) == 3:
-        dates = dates_from_parts(year, parse_months(table, columns[1]), day)
+        dates = dates_from_parts(year, _parse_months(table, columns[1]), day)
         invalid = np.isnat(dates) & ~(padded & np.isin(day, (29, 30, 31)))
     else:
         ones = np.ones_like(year)

@@ -32,6 +32,7 @@ MOST_COLUMNS = 20_000
 _HEADER_WITHIN_LINES = 200
 _SEPARATORS = "\t;|, "  # the comma is late, because it may be the decimal mark
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # many an .xls is really text
+_DAYS = ",".join(map(str, range(1, 29)))
 _NOTES = re.compile(r"meta_?dat\w+|metadonnees|metadados|notes?|notas|read_?me|about|info\w*")
 _WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
 
@@ -46,8 +47,9 @@ def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
     if "time" in header_words:
         if (above := _above_positions(rows)) is not None:
             return above
-        for number, cells in enumerate(filled):  # other blocks of months may follow the first
-            if sum(bool(vocabulary.month_number(c)) for c in cells if c[0].isalpha()) > 2:
+        for number, row in enumerate(rows):  # the first, since other blocks may follow
+            months = {vocabulary.month_number(cell) for cell in row if cell[:1].isalpha()}
+            if len(months - {None}) > 2 or _DAYS in ",".join(c.lstrip("0") for c in row):
                 return number
     named = [
         number
@@ -70,7 +72,7 @@ def _above_positions(rows: Rows) -> int | None:
     if len(located) != 2 or not located[0]:
         return None
     below = [row for _, row in filled[located[0] :]]
-    details = list(takewhile(lambda row: not is_value(row[0]), below))
+    details = list(takewhile(lambda row: not row[0][:1].isdigit(), below))
     is_heading = (cell[:1].isalpha() and cell != "NA" for row in details for cell in row[1:])
     return None if any(is_heading) or details == below else filled[located[0] - 1][0]
 

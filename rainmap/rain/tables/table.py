@@ -3,9 +3,10 @@
 import datetime as dt
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
+@lru_cache(maxsize=2**15)
 def key(name: str) -> str:
     """A heading without its letter case and punctuation: "Rain (mm)" gives `rain_mm`."""
     return "_".join(words(name))
@@ -155,10 +157,17 @@ class Table:
         """The key of each column's heading."""
         return {column: key(column) for column in self.columns}
 
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for column, its_key in self.keys.items():
+            found[its_key].append(column)
+        return found
+
     def find(self, *names: str) -> str | None:
         """The column with the first of these names that there is, whatever its spelling."""
         for wanted in map(key, names):
-            found = [column for column, its_key in self.keys.items() if its_key == wanted]
+            found = self._by_key.get(wanted, [])
             if len(found) > 1:
                 raise self.error(f"has {len(found)} columns named {found[0]!r}. Keep one.")
             if found:

@@ -112,6 +112,29 @@ def test_a_month_to_a_row_under_the_date_of_its_first_day(tmp_path):
     check(write(tmp_path, grid, separator=";"), ["2951"])
 
 
+def test_months_to_a_row_in_a_block_for_each_year(tmp_path):
+    grid = []
+    for year in YEARS:
+        grid += [["Year", year], ["Month", *DATES]]
+        grid += [[f"{month}.0", *(mm(year, month, day) for day in DATES)] for month in MONTHS]
+    check(write(tmp_path, grid))
+
+
+def test_a_sheet_for_each_month_with_a_row_for_each_station(tmp_path):
+    sheets = {}
+    for first in DAYS[DAYS.day == 1]:
+        days = [mm(first.year, first.month, day) for day in DATES]
+        title = [f"Month: {first:%B}", f"Year: {first.year}"]
+        sheets[f"{first:%y%m}"] = [title, ["Station", *DATES], ["Akora", *days], ["Belim", *days]]
+    check(workbook(tmp_path / "returns.xlsx", sheets), ["Akora", "Belim"])
+
+
+def test_hours_are_not_stations(tmp_path):
+    grid = [["date", *range(24)], *([f"{day:%F}", *[0] * 24] for day in DAYS[:9])]
+    with pytest.raises(RainmapError, match="may have a column for each hour"):
+        read_daily(write(tmp_path, grid))
+
+
 def test_numbered_stations_are_not_days(tmp_path):
     grid = [["date", *DATES], *([f"{day:%F}", *[value] * 31] for day, value in RAIN.items())]
     check(write(tmp_path, grid), sorted(map(str, DATES)))
