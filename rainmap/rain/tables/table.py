@@ -118,9 +118,20 @@ def plain(cell: object) -> str:
 def tidy_column(cells: pd.Series) -> pd.Categorical:
     """Tidy each different cell once. A long record repeats most of them."""
     codes, values = pd.factorize(cells)
+    if codes.min(initial=0) >= 0 and values.dtype == object and _are_tidy(values.tolist()):
+        return pd.Categorical.from_codes(codes, values)
     tidied = [*map(tidy, values.tolist()), ""]  # a missing cell has the code -1
     merged, texts = pd.factorize(np.array(tidied, object))
     return pd.Categorical.from_codes(merged[codes], pd.Index(texts, dtype=object))
+
+
+def _are_tidy(cells: list) -> bool:
+    """Look at all the cells as one text, which is quicker than at each."""
+    try:
+        text = "|".join(["", *cells, ""])
+    except TypeError:
+        return False
+    return text.isascii() and text.isprintable() and not any(s in text for s in ("| ", " |", "|'"))
 
 
 @dataclass(frozen=True, eq=False)
