@@ -10,9 +10,10 @@ import pandas as pd
 from rainmap.core.errors import RainmapError
 from rainmap.core.windows import DAY, Windows
 from rainmap.rain.gauges.form import FormLike, GaugeForm
-from rainmap.rain.gauges.layout import Sheet, is_from_maps
+from rainmap.rain.gauges.layout import Sheet
 from rainmap.rain.gauges.reader import read_record
 from rainmap.rain.gauges.record import DAY_S, HOUR_S, station_key
+from rainmap.rain.gauges.timing import is_from_maps
 from rainmap.rain.tables.reader import TableLike
 from rainmap.rain.tables.table import Table, parse_numbers
 

@@ -161,6 +161,7 @@ def test_a_repeated_row_counts_once(read):
         ("YEAR,DOY,T2M,GWETTOP\n2020,1,20,0.3\n", "no column named as rain"),
         ("PARAMETER,YEAR,JAN,FEB\nPRECTOTCORR,2020,1,2\n", "has months but no days"),
         ("date,rain\n01/02/2020,4\n01/03/2020,5\n", "gauge_form=..date_order"),
+        ("date,ndvi\n2020-01-01,0.3\n", "does not say the units"),
         ("date,rain\n2020-01-01,-999\n", "has no value of rain"),
         (
             "day,rain,lat,lon\n2020-01-01,1,9,1\n2020-01-01,1,8,1\n2020-01-02,1,,\n",

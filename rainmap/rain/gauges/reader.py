@@ -22,7 +22,7 @@ from rainmap.rain.gauges import stations as station_lists
 from rainmap.rain.gauges.dataset import SOURCE, read_dataset
 from rainmap.rain.gauges.form import FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.intervals import Cleaner
-from rainmap.rain.gauges.layout import Convention, Days, Sheet, read_sheet
+from rainmap.rain.gauges.layout import Convention, Sheet, read_sheet
 from rainmap.rain.gauges.record import (
     DAY_S,
     HOUR_S,
@@ -32,6 +32,7 @@ from rainmap.rain.gauges.record import (
     unbroken_runs,
     whole_windows,
 )
+from rainmap.rain.gauges.timing import Days
 from rainmap.rain.gauges.values import NoRainError, OtherVariableError, other_variable
 from rainmap.rain.tables.reader import (
     TABLE_SUFFIXES,

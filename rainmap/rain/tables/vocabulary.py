@@ -46,7 +46,8 @@ WEATHER = {
     *("tmpmax", "tmpmin", "tx", "tn", "rh", "humidity", "humidite", "humedad", "umidade", "wind"),
     *("vent", "viento", "vento", "pressure", "pression", "presion", "pressao", "radiation"),
     *("rayonnement", "radiacion", "radiacao", "sunshine", "insolation", "insolacao", "etp"),
-    *("evaporation", "evaporacion", "evaporacao", "evapotranspiration"),
+    *("evaporation", "evaporacion", "evaporacao", "evapotranspiration", "dewp", "wdsp"),
+    *("rh2m", "qv2m", "t2mdew", "ws2m", "ws10m", "gwettop", "allsky", "rhmin", "rhmax"),
 }
 TOTALS = {"total", "totals", "grand_total", "sum", "totaux", "somme", "suma", "soma"}
 

@@ -84,6 +84,51 @@ def test_a_folder_of_power_files_gives_a_station_for_each(tmp_path):
     assert "Cut.csv" in problem
 
 
+def test_a_running_total_is_not_daily_rain(tmp_path):
+    for heading in ("cumulative_rain_mm", "rain_mm"):
+        table = pd.DataFrame({"date": DAYS, heading: RAIN.cumsum().to_numpy()})
+        with pytest.raises(RainmapError, match=r"gauge_form=..counter"):
+            api.season(table)
+        found = api.season(table, gauge_form={"counter": True})
+        assert found["daily"]["rain_mm"].sum() == RAIN.sum()
+
+
+@pytest.mark.parametrize(
+    ("units", "per_mm", "columns"),
+    [
+        ("0.1mm", 10, {"PRCP_ATTRIBUTES": ",,S"}),
+        ("in", 1 / 25.4, {"PRCP_ATTRIBUTES": "G", "FRSHTT": "000000"}),
+        ("in", 1 / 25.4, {}),
+    ],
+)
+def test_noaa_never_states_its_units(units, per_mm, columns):
+    amounts = (RAIN * per_mm).mask(DAYS == "2021-01-17", 99.99 if units == "in" else -9999)
+    table = pd.DataFrame({"STATION": "GH1", "NAME": "WA", "DATE": DAYS, "PRCP": amounts, **columns})
+    table = table.reset_index(drop=True)
+    with pytest.raises(RainmapError, match=r"gauge_form=..units"):
+        api.season(table, gauge_form={"column": "PRCP"})
+    mm = api.season(table, gauge_form={"units": units})["daily"]["rain_mm"].squeeze()
+    np.testing.assert_allclose(mm, RAIN.mask(DAYS == "2021-01-17"), atol=1e-4)
+
+
+def test_hourly_power_is_added_up():
+    hours = pd.date_range("2021-05-14", periods=72, freq="h")
+    table = pd.DataFrame({"YEAR": 2021, "MO": 5, "DY": hours.day, "HR": hours.hour})
+    table["PRECTOTCORR"] = 0.5 * (hours.day == 15)
+    found = api.season(table, gauge_form={"stamp": "start", "zone": "UTC", "units": "mm/h"})
+    assert found["daily"]["rain_mm"].to_numpy().ravel().tolist() == [0, 12, 0]
+
+
+def test_registers_need_no_reading_hour(tmp_path):
+    long = pd.DataFrame({"Year": 2021, "Month": DAYS.month, "Day": DAYS.day, "mm": RAIN})
+    long.pivot(index=["Year", "Month"], columns="Day", values="mm").to_csv(tmp_path / "rows.csv")
+    long.pivot(index=["Year", "Day"], columns="Month", values="mm").to_csv(tmp_path / "columns.csv")
+    days = "".join(f"{day:%Y%m%d},{mm},-99\n" for day, mm in RAIN.items())
+    (tmp_path / "cdt.csv").write_text("ID,Wa,Bole\nLON,-2,-2\nLAT,10,9\nDAILY/ELEV,9,9\n" + days)
+    for path in tmp_path.iterdir():
+        assert dates_of(api.season(path)) == ("05-10", "10-16")
+
+
 def test_days_written_day_first(tmp_path):
     table = pd.DataFrame({"Date": DAYS.strftime("%d/%m/%Y"), "Pluie (mm)": RAIN})
     table.to_csv(tmp_path / "Kara.csv", sep=";", decimal=",", index=False)

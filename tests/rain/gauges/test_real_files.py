@@ -5,11 +5,13 @@ import datetime as dt
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.rain import is_rain
 from rainmap.core.windows import Windows
+from rainmap.rain.daily import read_daily
 from rainmap.rain.gauges.reader import read_gauges
 from rainmap.rain.gauges.stations import read_places
 from tests.support.gauge_files import NOT_PLAIN
@@ -124,3 +126,31 @@ def test_campbell_logger_gives_its_rain_and_not_the_gauge_height(real_data):
 def test_stations_known_by_name_only(real_data):
     places = read_places(real_data / "gauges/north-ghana-stations.csv")
     assert (len(places), places.names[0], places.lon[0]) == (12, "Bimbilla SHS, Bimbilla", 0.05191)
+
+
+@pytest.mark.parametrize(
+    ("name", "date", "rain"),
+    [
+        ("stations-long/daily_niger_raw", "date", "rain"),
+        ("stations-long/kumasi", "DOY", "P"),
+        ("stations-long/senegal_gsod_2015_2024", "Date", "PRCP"),
+    ],
+)
+def test_long_daily_records(real_data, name, date, rain):
+    expected = pd.read_csv(real_data / f"{name}.csv", parse_dates=[date]).dropna(subset=rain)
+    found = pd.concat(site.rain.dropna() for site in read_daily(real_data / f"{name}.csv"))
+    assert found.index.tolist() == expected[date].tolist()
+    np.testing.assert_allclose(found, expected[rain], atol=1e-6)
+
+
+def test_niger_has_degrees_and_minutes(real_data):
+    form = {"reading_hour": 6, "dated": "start", "units": "mm"}
+    places = read_gauges(real_data / "stations-long/*niger*", form=form).places
+    assert (len(places), places.names[0]) == (4, "Agades")
+    assert (places.lat[0], places.lon[0]) == pytest.approx((16 + 59 / 60, 7 + 59 / 60))
+
+
+def test_colombias_raw_table_keeps_its_doubtful_days(real_data):
+    form = {"reading_hour": 5, "dated": "start"}
+    gauges = read_gauges(real_data / "colombia-2019/gauges", form=form)
+    assert (len(gauges.places), gauges.readings.mm.max() > 1000) == (72, True)
