@@ -117,6 +117,7 @@ def _describe_maps(folder: PathLike) -> dict[str, Any]:
         "window": format_duration(run.window),
         "outputs": list(maps.outputs),
         "formats": list(run.formats),
+        **({"merged_gauges": len(run.merge.gauge_marks)} if run.merge else {}),
         "period": _span(maps.period),
         "windows_mapped": coverage.windows_mapped,
         "windows_partly_nodata": coverage.windows_partly_nodata,

@@ -73,7 +73,9 @@ def merge(
         return merger.dataset().assign_attrs(about, unreadable=sorted(merger.unreadable))
 
     run, days = merger.run.with_formats(formats), merger.days
-    writer, outcome = save_windows(run, days, merger.window_maps, folder, None, overwrite=overwrite)
+    writer, outcome = save_windows(
+        run, days, merger.window_maps, folder, None, overwrite=overwrite, processes=given.is_light
+    )
     if not outcome.states:
         raise RainmapError(
             f"{given.label} has no whole day in the period {days.period}, and no gauge could fill "
@@ -87,7 +89,7 @@ def merge(
         about,
         windows_reused=outcome.states["reused"],
         windows_kept=outcome.states["kept"],
-        unreadable=sorted(merger.unreadable),
+        unreadable=sorted(merger.unreadable | outcome.unreadable),
     )
 
 

@@ -50,18 +50,24 @@ def save_windows(
     model: SaveModel | None,
     *,
     overwrite: bool,
+    processes: bool = False,
 ) -> tuple[FolderWriter, Outcome]:
-    """A window whose values the folder already has is not written again."""
+    """A window whose values the folder already has is not written again.
+
+    Allow `processes` only where `window_maps` is small to send.
+    """
 
     def make(some: Windows, stage: Stage) -> Iterator[Staged]:
         for window in window_maps(some):
             old, new = None if overwrite else stage.earlier(window.record.start), window.record
             if old and (old.fingerprint, old.left_out) == (new.fingerprint, new.left_out):
-                yield Staged(old, "reused")
+                yield Staged(old, "reused", window.unreadable)
             elif not run.merge:
                 yield stage.add(window)
             elif old and old.is_mapped and (window.unreadable or 2 * new.gauges < old.gauges):
-                yield Staged(old, "kept")  # this run lacks some of what that one was given
+                yield Staged(
+                    old, "kept", window.unreadable
+                )  # this run lacks some of what that one was given
             else:
                 yield stage.put(window)  # a corrected or withdrawn report may well leave less
 
@@ -70,7 +76,9 @@ def save_windows(
         jobs = (windows[first : first + most] for first in range(0, len(windows), most))
         writer.prepare(windows, windows)
         count = workers_for(max(_JOB_BYTES, writer.store.map_bytes))
-        outcome = writer.write(windows, lambda _: jobs, make, partial(Workers, count=count))
+        tasks = 2 * len(windows) // most if processes else None  # a day is made, then committed
+        pool = partial(Workers, count=count, tasks=tasks)
+        outcome = writer.write(windows, lambda _: jobs, make, pool)
     return writer, outcome
 
 

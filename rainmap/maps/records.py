@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, Self
 
@@ -106,13 +107,21 @@ class MergeRecord(BaseModel, frozen=True):
     scores: list[PlaceScores] = []
 
     def after(self, earlier: "MergeRecord") -> "MergeRecord":
-        """With what a folder's earlier runs knew of other gauges and months."""
-        months = {(one.year, one.month) for one in self.scores}
-        kept = [one for one in earlier.scores if (one.year, one.month) not in months]
+        """With what a folder's earlier runs knew of other gauges and months.
+
+        A month's scores stay if they rest on over twice as many readings, as its maps do.
+        """
+        new, old = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+        for readings, record in ((new, self), (old, earlier)):
+            for one in record.scores:
+                readings[one.year, one.month] += one.amounts.count
+        months = {month for month in new if 2 * new[month] >= old[month]}
+        scores = [one for one in earlier.scores if (one.year, one.month) not in months]
+        scores += [one for one in self.scores if (one.year, one.month) in months]
         return MergeRecord(
             salt=self.salt,
             gauge_marks=sorted({*self.gauge_marks, *earlier.gauge_marks}),
-            scores=sorted([*kept, *self.scores], key=lambda one: (one.year, one.month)),
+            scores=sorted(scores, key=lambda one: (one.year, one.month)),
         )
 
 

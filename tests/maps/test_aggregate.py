@@ -109,3 +109,24 @@ def test_overlapping_tasks_get_their_own_windows_and_none_is_read_twice(
     for task, given in zip(tasks, read_chunks_once(maps, tasks, read), strict=True):
         np.testing.assert_array_equal(given["start"], task.starts)
     assert len(asked) == len(set(asked))
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 5}])
+@pytest.mark.parametrize(("start", "half_hours"), [(5, 10), ("08:30", 17)])
+def test_a_window_is_shared_between_two_days_by_its_overlap(start, half_hours, chunks):
+    maps = windows(days=15)
+    days = api.aggregate(maps.chunk(chunks) if chunks else maps, "day", day_start=start)
+    even = np.repeat(maps["rain_amount"].to_numpy() / 6, 6, axis=0)[half_hours:][: 14 * 48]
+    assert days["time"][1] == pd.Timestamp("2021-01-01") + half_hours * pd.Timedelta("30min")
+    np.testing.assert_allclose(
+        days["rain_amount"][1:-1], even.reshape(14, 48, 3, 4).sum(axis=1), atol=1e-4
+    )
+    assert days["rain_amount"][[0, -1]].isnull().all()
+
+
+def test_days_from_any_minute_can_be_kept_in_a_folder(tmp_path):
+    days = api.aggregate(windows(days=4), "day", day_start="08:30").isel(time=slice(1, -1))
+    api.write_maps(days, tmp_path)
+    np.testing.assert_array_equal(api.open_maps(tmp_path)["rain_amount"], days["rain_amount"])
+    with xr.open_dataset(tmp_path / "netcdf/rainmap_20210102.nc") as file:
+        assert file.indexes["time"].tolist() == [pd.Timestamp("2021-01-02 08:30")]

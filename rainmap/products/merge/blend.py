@@ -20,6 +20,7 @@ _COVARIANCES = [Covariance(*pair) for pair in product((20, 40, 80), (0.08, 0.25,
 _MOST_SITES = 250  # in each of the blocks in which covariances are tried
 BIAS_RANGE_KM = 60
 _PRIOR_READINGS = 15  # rainy ones, which a prior is worth
+_USUAL_ROUGHNESS = 0.7
 _TAILS = (0.1, 0.9)
 _USUAL_ERRORS = np.array([-0.9, 0.9])  # at those tails, in the units of `_spread`
 _USUAL_ODDS = np.array([-1.2, 1.6])  # of rain: a constant, and a slope on `_wetness`
@@ -104,7 +105,7 @@ class Calibration:
         errors = ((np.sqrt(mm) - np.sqrt(mean)) / _spread(mean, say))[wet | called]
         ends = _USUAL_ERRORS
         if len(errors):
-            ends = _towards(ends, np.quantile(errors, _TAILS, method="weibull"), len(errors))
+            ends = _towards(ends, np.quantile(errors, _TAILS, method="weibull"), 3 * len(errors))
         return cls(odds, threshold, float(scale), ends)
 
     def outputs(self, mean: np.ndarray, say: np.ndarray) -> dict[str, np.ndarray]:
@@ -203,10 +204,18 @@ def _local_bias(sample: Sample, factor: float) -> tuple[np.ndarray, np.ndarray, 
     expected = factor * mapped + 5
     excess = (caught + 5) / expected - 1
     # A total's share of chance falls as it grows, but no gauge is all that its district is.
-    noise = (0.05 + 25 / expected) / 0.05
-    weights, estimates = Kriging(sample.km, BIAS_RANGE_KM, noise).solve(excess[None, None])
-    weights = weights[0, 0]
-    return weights, local_factor(excess - noise * weights), local_factor(estimates[0, 0])
+    chance = 0.05 + 25 / expected
+
+    def fitted(variance: float) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        kriging = Kriging(sample.km, BIAS_RANGE_KM, chance / variance)
+        weights, left_out = (one[0, 0] for one in kriging.solve(excess[None, None]))
+        misfit = (np.square(excess - left_out) / chance).sum()
+        return misfit, weights, excess - kriging.nugget * weights, left_out
+
+    # It is taken to vary little, unless gauges that are left out clearly bear out more.
+    little, much = fitted(0.04), fitted(0.5)
+    _, weights, own, left_out = much if much[0] < 0.8 * little[0] - 2 else little
+    return weights, local_factor(own), local_factor(left_out)
 
 
 def local_factor(excess: np.ndarray) -> np.ndarray:
@@ -225,8 +234,9 @@ def _choose_covariance(sample: Sample, factor: float) -> Covariance:
             squares[index, sites] = np.nansum(np.square(mean - some.mm), axis=0)
     usual = squares[_COVARIANCES.index(_USUAL)]
     changes = squares - usual
-    doubt = np.sqrt(np.square(changes).sum(axis=1))
-    risk = changes.sum(axis=1) + doubt + usual.sum() / (1 + np.count_nonzero(sample.mm > 0))
+    rainy = 1 + np.count_nonzero(sample.mm >= RAIN_THRESHOLD_MM)
+    doubt = np.sqrt(np.square(changes).sum(axis=1)) * (0.5 + _PRIOR_READINGS / rainy)
+    risk = changes.sum(axis=1) + doubt + usual.sum() / rainy
     return _COVARIANCES[risk.argmin()] if risk.min() < 0 else _USUAL
 
 
@@ -308,13 +318,14 @@ def screened(sample: Sample) -> tuple[Sample, np.ndarray]:
     mean = fields.mean(_best_weight(fields, tame.mm, factor))
     mean = np.where(np.isnan(mean) & (fields.nearness > 0.5), fields.gauges_alone, mean)
     judged = ~np.isnan(mean + mm) & ~trusted
-    dead, in_tenths = _chance_dead(mean, mm, judged), _chance_in_tenths(mean, mm, judged)
+    roughness = _roughness(mean, mm, judged)
+    dead, in_tenths = _chance_dead(mean, mm, judged), _chance_in_tenths(mean, mm, judged, roughness)
     suspect = np.maximum(dead, in_tenths) > 0.5
     if 2 * suspect.sum() >= (~np.isnan(mm)).any(0).sum():  # then the satellite is the odd one out
         return sample, np.zeros_like(suspect)
     expected = mm * (1 - 0.9 * in_tenths) + dead * mean
     # A gauge that has been sound on many rainy days is believed when it reports a cloudburst.
-    room = np.minimum(4.5 + (mm >= RAIN_THRESHOLD_MM).sum(0) / 2, 12)
+    room = roughness * np.minimum(7 + (mm >= RAIN_THRESHOLD_MM).sum(0), 20)
     held = np.where(judged, np.minimum(expected, _ceiling(mean, room)), mm)
     return replace(sample, mm=np.where(suspect & ~trusted, np.nan, held)), suspect
 
@@ -331,15 +342,24 @@ def _chance_dead(mean: np.ndarray, mm: np.ndarray, judged: np.ndarray) -> np.nda
     return silent * expit(-chance_of_zeros - np.log(20))
 
 
-def _chance_in_tenths(mean: np.ndarray, mm: np.ndarray, judged: np.ndarray) -> np.ndarray:
+def _errors(mean: np.ndarray, mm: np.ndarray) -> np.ndarray:
+    return (np.sqrt(mm) - np.sqrt(mean)) / _spread(mean + 1, np.ones(1))
+
+
+def _roughness(mean: np.ndarray, mm: np.ndarray, judged: np.ndarray) -> float:
+    """The scale of the errors on rainy days: large in mountains, and for lone showers."""
+    errors = abs(_errors(mean, mm)[judged & (mm >= RAIN_THRESHOLD_MM)])
+    found = np.quantile(errors, 0.8) / 1.3 if len(errors) else 0
+    return float(_towards(np.array(_USUAL_ROUGHNESS), np.array(found), len(errors)))
+
+
+def _chance_in_tenths(
+    mean: np.ndarray, mm: np.ndarray, judged: np.ndarray, roughness: float
+) -> np.ndarray:
     """From how much better a tenth of its readings fits, given that one gauge in fifty is."""
-    wet = judged & (mm >= RAIN_THRESHOLD_MM)
-    size = _spread(mean + 1, np.ones(1))
-    errors = [(np.sqrt(depth) - np.sqrt(mean)) / size for depth in (mm, mm / 10)]
-    scale = 0.7
-    if wet.any():
-        scale = _towards(scale, 1.4 * np.median(abs(errors[0][wet])), wet.sum())
-    as_read, in_tenths = (-6.5 * np.log1p(np.square(one / scale) / 12) for one in errors)
-    evidence = (in_tenths - as_read - np.log(10) / 2).sum(0, where=wet)
+    as_read, in_tenths = (  # the log density of Student's t
+        -6.5 * np.log1p(np.square(_errors(mean, depth) / roughness) / 12) for depth in (mm, mm / 10)
+    )
+    evidence = (in_tenths - as_read - np.log(10) / 2).sum(0, where=judged & (mm > 0))
     is_high = mm.sum(0, where=judged) > 4 * mean.sum(0, where=judged)
     return is_high * expit(evidence - np.log(50))

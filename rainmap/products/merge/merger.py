@@ -97,11 +97,12 @@ class Merger:
         sample = Sample(
             pixels * self._plane.pixel_km,
             self._by_site(mm[:, near]),
-            self._by_site(overhead.totals(known)[:, near]),
+            self._by_site(overhead.totals(known, smoothed=True)[:, near]),
             (self._by_site(_vouched_for(checked, known)[:, near]) > 0) | _checks_nothing(flags),
         )
         self._marks = place_marks(maps.run.identity_digest, self._places)
-        scores = self._fit(known, sample, self._holds(pixels))
+        satellite = self._by_site(overhead.totals(known)[:, near])
+        scores = self._fit(known, sample, satellite, self._holds(pixels))
         self.run = _merged_run(maps.run, gauges.simulated, day_start, self._marks, scores)
 
     def _gauges_near(self, gauges: Gauges) -> np.ndarray:
@@ -166,7 +167,9 @@ class Merger:
         inside[inside] = self._region[*pixels[inside].astype(int).T]
         return inside
 
-    def _fit(self, known: Windows, sample: Sample, inside: np.ndarray) -> list[PlaceScores]:
+    def _fit(
+        self, known: Windows, sample: Sample, satellite: np.ndarray, inside: np.ndarray
+    ) -> list[PlaceScores]:
         of_day = known.starts.to_period("M")
         months = self.days.starts.to_period("M").unique()
         days = [np.flatnonzero(of_day == month) for month in months]
@@ -184,7 +187,7 @@ class Merger:
             for values in found.left_out.values():
                 values[:, ~inside] = np.nan
             scores += place_scores(name, degrees, found.left_out["amount"], found.mm)
-            self._add(month, found, sample.satellite[own], asked[own])
+            self._add(month, found, satellite[own], asked[own])
             suspect, held_down = suspect | found.suspect, held_down + found.held_down
         self._report(suspect[self._site], held_down, (~inside[self._site]).sum())
         return scores
@@ -248,7 +251,6 @@ class Merger:
             stated[VALID_FRACTION.name] = self._share_of_region(outputs["mask"])
             stated["problem"] = _UNFILLED
             made = window_map(self.run, self.days.starts[step].to_pydatetime(), outputs, stated)
-            self.unreadable |= unreadable
             yield replace(made, unreadable=frozenset(unreadable))
 
     def _share_of_region(self, mask: Any) -> Any:

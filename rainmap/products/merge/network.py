@@ -82,7 +82,8 @@ class Overhead:
     """What the satellite saw above some places, from one reading of the maps."""
 
     windows: Windows
-    mm: np.ndarray  # (window, place), smoothed as the maps will be
+    mm: np.ndarray  # (window, place), in each place's own pixel
+    smoothed_mm: np.ndarray  # as the maps will be
     region: np.ndarray  # the pixels that ever have a value: a folder does not keep its outline
     unreadable: Unreadable
 
@@ -91,22 +92,23 @@ class Overhead:
         days, pixels = Days.holding(maps, period), plane.pixels(places)
         inside = np.flatnonzero(plane.km_outside(pixels) == 0)
         windows = days.windows(days.starts)
-        mm = np.full((len(windows), len(places)), np.nan, np.float32)
+        mm = np.full((2, len(windows), len(places)), np.nan, np.float32)
         region, done = np.zeros(maps.grid.shape.yx, bool), 0
         for values, seen in days.map(partial(_above, plane.boxes(pixels[inside])), "Reading maps"):
-            mm[done : done + len(values), inside] = values
+            mm[:, done : done + values.shape[1], inside] = values
             region |= seen.reshape(region.shape)
-            done += len(values)
-        return cls(windows, mm, region, days.unreadable)
+            done += values.shape[1]
+        return cls(windows, mm[0], mm[1], region, days.unreadable)
 
-    def totals(self, days: Windows) -> np.ndarray:
+    def totals(self, days: Windows, *, smoothed: bool = False) -> np.ndarray:
         """Give mm as (day, place). A window that two days share is split by its overlap."""
         parts, shares = overlapping(days[:1].period, self.windows)
-        held, total = self.windows.starts.to_numpy(), np.zeros((len(days), self.mm.shape[1]))
+        mm = self.smoothed_mm if smoothed else self.mm
+        held, total = self.windows.starts.to_numpy(), np.zeros((len(days), mm.shape[1]))
         for start, share in zip(parts.starts, shares, strict=True):
             wanted = (days.starts + (start - days.starts[0])).to_numpy()
             steps = np.minimum(held.searchsorted(wanted), len(held) - 1)
-            total += np.where((held[steps] == wanted)[:, None], share * self.mm[steps], np.nan)
+            total += np.where((held[steps] == wanted)[:, None], share * mm[steps], np.nan)
         return total
 
     def fallen(self, place: int, seconds: np.ndarray) -> np.ndarray:
@@ -122,8 +124,9 @@ def _above(boxes: np.ndarray, _: Windows, seen: Observed) -> tuple[np.ndarray, n
     assert seen.mm is not None
     whole = seen.valid[:, boxes] == 1
     mm = ratio(np.where(whole, seen.mm[:, boxes], 0).sum(axis=2), whole.sum(axis=2))
-    own = whole[:, :, boxes.shape[1] // 2] & np.isfinite(mm)
-    return np.where(own, np.maximum(mm, 0), np.nan), seen.valid.any(axis=0)
+    middle = boxes.shape[1] // 2
+    both = np.maximum([seen.mm[:, boxes[:, middle]], mm], 0)
+    return np.where(whole[:, :, middle] & np.isfinite(mm), both, np.nan), seen.valid.any(axis=0)
 
 
 def daily_readings(gauges: Gauges, days: Windows, overhead: Overhead) -> np.ndarray:

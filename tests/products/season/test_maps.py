@@ -139,8 +139,8 @@ def test_the_day_starts_at_the_given_hour(tmp_path):
     )
     np.testing.assert_equal(found["daily"]["rain_mm"].to_numpy().ravel(), [NAN, 3, 4, NAN])
     assert found["overall"]["rain_mm"].item() == 7
-    with pytest.raises(UsageError, match="cannot start at hour 7"):
-        api.season(tmp_path, day_start=7)
+    with pytest.raises(UsageError, match="cannot start at hour 24"):
+        api.season(tmp_path, day_start=24)
 
 
 def test_rain_seen_on_a_day_with_a_gap_still_counts(tmp_path):

@@ -1,0 +1,153 @@
+import json
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pystac
+import pytest
+import rasterio
+import xarray as xr
+
+from rainmap import api
+from rainmap.core.rain import Places
+from rainmap.maps.dataset import Maps
+from rainmap.maps.merged import LeftOut
+from tests.support.merging import as_maps, as_table, daily, gauges_under, scattered, storms
+
+TRUTH = storms(4)
+SATELLITE = TRUTH + storms(4, seed=1)
+SATELLITE[20] = np.nan
+SITES = scattered(12, (30, 20))
+GAUGES = gauges_under(TRUTH, *SITES, hour=8.5)
+FORM = ("--gauge-reading-hour", "08:30", "--gauge-dated", "start")
+
+
+@pytest.fixture(scope="module")
+def maps(tmp_path_factory):
+    api.write_maps(as_maps(SATELLITE), folder := tmp_path_factory.mktemp("maps"), format="netcdf")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def merge(maps, rainmap):
+    def run(gauges, folder, *more):
+        as_table(gauges).to_csv(table := folder.with_suffix(".csv"), index=False)
+        result = rainmap("merge", maps, "--gauges", table, *FORM, "-o", folder, *more)
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def folder(merge, tmp_path_factory):
+    summary = merge(GAUGES, folder := tmp_path_factory.mktemp("merged") / "out", "--cdt")
+    for words in ("Partly nodata: 1 day", "satellite alone", "gauges alone", "At gauges left out"):
+        assert words in summary
+    return folder
+
+
+def test_the_folder_holds_what_the_dataset_does(maps, folder, tmp_path):
+    lazy = api.merge(maps, api.read_gauges(folder.with_suffix(".csv"), gauge_form=_form()))
+    api.write_maps(lazy, tmp_path)
+    for saved in (api.open_maps(folder), api.open_maps(tmp_path)):
+        for name in lazy.data_vars:
+            np.testing.assert_array_equal(saved[name], lazy[name])
+    with xr.open_mfdataset(sorted(folder.glob("netcdf/*.nc")), data_vars="all") as files:
+        assert files.indexes["time"].equals(pd.date_range("2020-08-01 08:30", periods=4))
+        np.testing.assert_array_equal(files["rain_amount"], lazy["rain_amount"])
+    with rasterio.open(folder / "geotiff/2020/08/high_20200802T0830Z_1d.tif") as raster:
+        np.testing.assert_array_equal(raster.read(1), lazy["rain_high"][1])
+    item = pystac.Item.from_file(folder / "stac/2020/08/20200802T0830Z_1d.json")
+    assert {"amount", "low", "high", "source"} < set(item.assets)
+
+
+def _form():
+    return {"reading_hour": 8.5, "dated": "start"}
+
+
+def test_other_commands_use_its_own_days(folder, rainmap, tmp_path):
+    amounts = api.open_maps(folder)["rain_amount"].to_numpy()
+    facts = api.info(folder)
+    assert (facts["period"]["start"], facts["merged_gauges"]) == ("2020-08-01T08:30Z", 12)
+    np.testing.assert_allclose(api.aggregate(folder, "day")["rain_amount"], amounts)
+    np.testing.assert_allclose(api.season(folder)["daily"]["rain_mm"], amounts, atol=1e-4)
+    farm = pd.DataFrame({"name": ["Farm"], "lat": [9.975], "lon": [-0.725]})
+    rows = api.extract(folder, farm, by="day")
+    assert rows["start"][0] == pd.Timestamp("2020-08-01 08:30")
+    np.testing.assert_allclose(rows["rain_mm"], amounts[:, 0, 5], atol=1e-3)
+    drawn = api.plot(folder, tmp_path / "day.png", start="2020-08-02", end="2020-08-02")
+    np.testing.assert_allclose(drawn, amounts[1])
+
+
+def test_no_gauge_is_named_or_placed_and_yet_each_is_known_again(folder):
+    content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert b"Village" not in content
+    run = json.loads((folder / "run.json").read_text())
+    assert {key for box in run["merge"]["scores"] for key in box} == {
+        *("west", "south", "year", "month", "gauges", "counts", "amounts")
+    }
+    assert sum(box["gauges"] for box in run["merge"]["scores"]) == 12
+    lon, lat = GAUGES["lon"].to_numpy() + 0.002, GAUGES["lat"].to_numpy()
+    places = Places(np.arange(13).astype(str), np.r_[lon, 0.9], np.r_[lat, 9])
+    maps = Maps.of(folder)
+    left = LeftOut(maps, places)
+    assert left.merged.tolist() == [True] * 12 + [False]
+    values = left.in_place_of(maps.windows, "amount", np.full((4, 13), -1.0))
+    assert (values[[0, 1, 3], :12] >= 0).all()
+    assert (values[:, 12] == -1).all()
+
+
+def test_the_export_is_laid_out_as_cdt_writes_its_own(folder):
+    day = api.open_maps(folder)["rain_amount"][2].sortby("lat")
+    with netCDF4.Dataset(folder / "cdt/rr_mrg_20200803.nc") as file:
+        file.set_auto_mask(False)
+        assert file["precip"].dimensions == ("Lat", "Lon")
+        np.testing.assert_allclose(file["Lat"][:], day["lat"])
+        np.testing.assert_array_equal(file["precip"][:], day.fillna(-99))
+        assert file["precip"][0, -1] == file["precip"]._FillValue == -99
+
+
+def test_late_and_withdrawn_reports_give_what_a_first_run_would(merge, folder, tmp_path):
+    early, out = GAUGES.copy(deep=True), tmp_path / "out"
+    early["rain_amount"][3] = np.nan
+    early["rain_amount"][1, 0] += 9
+    extra = gauges_under(TRUTH, [15], [35], 8.5, prefix="Withdrawn")
+    merge(xr.concat([early, extra], "station", "minimal"), out, "--cdt")
+    filled = api.open_maps(out)["valid_fraction"][2].item()
+    merge(GAUGES, out)
+    xr.testing.assert_equal(api.open_maps(out), api.open_maps(folder))
+    assert api.open_maps(out)["valid_fraction"][2] < filled
+    for path in folder.glob("cdt/*.nc"):
+        assert (out / "cdt" / path.name).read_bytes() == path.read_bytes()
+
+    written = {path: path.stat().st_mtime_ns for path in out.rglob("*.nc")}
+    assert "(4 unchanged)" in merge(GAUGES, out)
+    assert written == {path: path.stat().st_mtime_ns for path in out.rglob("*.nc")}
+
+
+def test_a_run_with_only_the_late_reports_does_not_undo_the_rest(merge, folder, tmp_path):
+    merge(GAUGES, out := tmp_path / "out", "--format", "netcdf")
+    assert "Kept: 4 earlier days" in merge(GAUGES.isel(station=[0, 1]), out, "--format", "netcdf")
+    xr.testing.assert_equal(api.open_maps(out), api.open_maps(folder))
+    assert Maps.of(out).run.merge == Maps.of(folder).run.merge
+
+
+def test_a_damaged_map_is_named_and_costs_the_folder_nothing(rainmap, folder, tmp_path):
+    api.write_maps(as_maps(SATELLITE), maps := tmp_path / "maps", format="netcdf")
+    command = ("merge", maps, "--gauges", folder.with_suffix(".csv"), *FORM, "-o", tmp_path / "out")
+    rainmap(*command)
+    (maps / "netcdf/rainmap_20200801.nc").write_bytes(b"cut short")
+    result = rainmap(*command)
+    assert result.exit_code == 3
+    assert "rainmap_20200801.nc" in result.stderr
+    first = api.open_maps(tmp_path / "out")["rain_amount"][0]
+    np.testing.assert_array_equal(first, api.open_maps(folder)["rain_amount"][0])
+    assert abs(first.mean() / daily(TRUTH, 8.5)[0].mean() - 1) < 0.5
+
+
+def test_the_satellite_s_own_folder_is_never_replaced(maps, folder, rainmap):
+    table = folder.with_suffix(".csv")
+    result = rainmap("merge", maps, "--gauges", table, *FORM, "-o", maps, "--overwrite")
+    assert result.exit_code == 2
+    assert "another folder" in result.stderr
