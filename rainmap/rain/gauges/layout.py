@@ -28,7 +28,15 @@ from rainmap.rain.tables.table import Table, key, parse_numbers, words
 
 logger = logging.getLogger(__name__)
 
-_DAYS_COLUMNS = ("days", "ndays", "n_days", "period_days", "days_accumulated", "accumulated_days")
+_DAYS_COLUMNS = (
+    "days",
+    "ndays",
+    "n_days",
+    "period_days",
+    "days_accumulated",
+    "accumulated_days",
+    "period_over_which_rainfall_was_measured_days",
+)
 _OTHER_COLUMNS = (
     *("simulated", "sensor", *ZONE_COLUMNS),
     *(*vocabulary.ELEMENT, *vocabulary.ELEVATION, *vocabulary.UNITS),
@@ -255,7 +263,15 @@ def _find_times(table: Table, form: GaugeForm) -> tuple[TimeColumns | None, Time
             first, last = (parse_times(table, column, form.date_order) for column in (start, end))
             return TimeColumns(first, (start, end), stated_offset(table, start)), last
         column = named_column(table, form.time_column)
-        return find_times(table, form.date_order, column, padded=True), None
+        found = find_times(table, form.date_order, column, padded=True)
+        if not (found and (hours := table.find("ob_hour_count"))):
+            return found, None
+        # The Met Office mixes totals of 1, 12 and 24 hours.
+        starts = found.times.stamps - (parse_numbers(table, hours) * 3600).astype("m8[s]")
+        times = Times(starts, found.times.in_utc)
+        return TimeColumns(
+            times, (found.columns[0], hours, *found.columns), found.offset
+        ), found.times
     except AmbiguousDatesError as error:
         raise RainmapError(f"{error} Say which with {form_option('date_order')}.") from error
 

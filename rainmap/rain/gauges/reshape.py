@@ -22,6 +22,8 @@ from rainmap.rain.tables.vocabulary import month_number
 _NUMBERED = re.compile(r"(\D*)(\d\d?)(\D*)")
 _YEAR = re.compile(r"(?<![\d.,/-])((?:18|19|20)\d\d)(?:[-/](\d\d|\d{4}))?(?![\d/-]|[.,]\d)")
 _SUMMARY = {*vocabulary.TOTALS, "max", "maximum", "mean", "average", "moyenne", "media", "normal"}
+_SUMMARY |= {"annual", "annuel", "anual"}
+_DATE = re.compile(r"(19|20)\d{6}|\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}")
 _FEWEST_DAYS = 28
 
 
@@ -46,8 +48,9 @@ def without_position_rows(table: Table) -> tuple[Table, Places] | None:
 
 
 def day_to_a_row(table: Table, form: GaugeForm) -> Table | None:
-    """Give `year, month, day, rain`, if a row or a column of the table holds a month or a year."""
-    return _month_rows(table, form) or _month_columns(table, form) or _year_columns(table, form)
+    """Give a table of dates and `rain`, if this one's headings are days, months or years."""
+    layouts = _month_rows, _month_columns, _year_columns, _date_columns
+    return next(filter(None, (layout(table, form) for layout in layouts)), None)
 
 
 def _month_rows(table: Table, form: GaugeForm) -> Table | None:
@@ -94,13 +97,17 @@ def _dated_months(table: Table, form: GaugeForm) -> Iterator[tuple[Table, dict[s
         month = table.find("mm")
     if year and month:
         table = table.rows(~table.test(month, lambda text: key(text) in _SUMMARY))
+        restarts = np.diff(month_numbers(table, month), prepend=0) < 0
+        for column in filter(None, map(table.find, (*vocabulary.STATION, *vocabulary.ELEMENT))):
+            restarts[1:] &= (texts := _filled_down(table, column))[1:] == texts[:-1]
+        table.refuse(year, restarts & ~table.test(year, bool), "where a year begins. Fill it in.")
         yield table, {"year": _filled_down(table, year), "month": _filled_down(table, month)}
     elif month and not dated and (numbers := month_numbers(table, month))[0] <= 12:
         for part, titles, when in _runs(table, np.where(numbers <= 12, numbers, np.nan), ties=True):
             years = _years(part, titles, month_numbers(part, month))
             yield part, when | {"year": years, "month": part.text(month)}
-    elif column := dated or month:
-        if when := _firsts(table, column, form):
+    elif stamp := dated or month:
+        if when := _firsts(table, stamp, form):
             yield table, when
     elif not year and not set(vocabulary.TIME_WORDS) & set(table.keys.values()):
         # A monthly return, with a row for each station.
@@ -201,6 +208,15 @@ def _year_columns(table: Table, form: GaugeForm) -> Table | None:
     table = table.rows(table.test(day, _is_day))
     when = {"month": _filled_down(table, month), "day": table.text(day)}
     return _stack(table, form, {"rain": years}, when, {"year": years})
+
+
+def _date_columns(table: Table, form: GaugeForm) -> Table | None:
+    dates = list(filter(_DATE.fullmatch, table.columns))
+    if len(dates) < 2 or not vocabulary.TIME_WORDS.isdisjoint(table.keys.values()):
+        return None
+    name = stations.name_column(replace(table, cells=table.cells.drop(columns=dates)))
+    named = {} if name is None or table.find(*vocabulary.STATION) else {"station": table.text(name)}
+    return _stack(table, form, {"rain": dates}, named, {"date": dates})
 
 
 def _is_day(text: str) -> bool:

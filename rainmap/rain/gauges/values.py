@@ -16,10 +16,11 @@ from rainmap.rain.tables.table import Table, key, parse_numbers, words
 _NOT_RAIN = {*vocabulary.WEATHER, "battery", "level", "flow", "discharge"}
 _DESCRIBING_WORDS = {
     *("amount", "daily", "depth", "gauge", "hourly", "sum", "tot", "total", "journaliere"),
-    *("hauteur", "de", "diaria", "diario", "horaria", "horario"),
+    *("amt", "hauteur", "de", "diaria", "diario", "horaria", "horario"),
 }
 _COUNTER_WORDS = {"cumulative", "cum", "counter", "running", "cumulee", "compteur", "contador"}
-_DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade", "max", "duration"}
+_DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade", "max"}
+_DERIVED_WORDS |= {"duration", "dur", "period", "attributes", "q", "j"}
 _FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa", "qualite", "calidad", "qualidade"}
 _HOUR = re.compile(r"(h|hr|hour|hora|heure)?_?([01]?\d|2[0-4])(_?00|h)?")
 _FAULT = re.compile(r"clog|block|error|fault|bad|suspect|missing|invalid")
@@ -156,7 +157,7 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
 
 def _is_derived(table: Table, column: str) -> bool:
     """Such as the peak rate, which a logger writes beside the depth."""
-    return bool((_DERIVED_WORDS | {"attributes"}) & set(words(table.heading(column))))
+    return bool(_DERIVED_WORDS & set(words(table.heading(column))))
 
 
 def _may_be_a_place(table: Table, column: str) -> bool:

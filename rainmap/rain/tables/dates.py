@@ -21,7 +21,7 @@ _EARLIEST = np.datetime64("1800-01-01")
 _MONTH_NAME = r"[^\W\d_]{3,10}"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:[:h.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d(?:[.,]\d+)?))?)?"
-    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)?"
+    r" ?(?P<half>[ap])?(?:\.? ?m\.?)? ?(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)?"
 )
 _SPELLED = (
     rf"(?P<a>\d{{1,4}}|{_MONTH_NAME})(?: de |er |[-/. ]+)"
@@ -93,6 +93,7 @@ def parse_clock(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     codes, texts = table.distinct(column)
     # A workbook holds 24:00 as a duration, or as a day of its own calendar.
     texts = texts.str.lower().replace(["1 day, 0:00:00", "1900-01-01"], "24:00")
+    texts = texts.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     if texts.str.fullmatch(r"\d{3,4}").any():  # then 30 is 00:30
         texts = texts.where(~texts.str.isdecimal(), texts.str.zfill(4))
     clock, in_utc = _since_midnight(texts)
@@ -301,6 +302,8 @@ def _choose_stamp(table: Table, dated: list[str]) -> str | None:
         exact = table.find("time", "timestamp", "datetime", "date_time")
         if exact in dated:
             return exact
+        if len(observed := [name for name in dated if {"ob", "obs"} & set(words(name))]) == 1:
+            return observed[0]  # the others say when it was filed
         if len(in_utc) != 1:
             raise table.error(f"has several columns of dates: {listed(dated)}. Keep one.")
         return in_utc[0]

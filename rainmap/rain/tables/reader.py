@@ -181,6 +181,8 @@ def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
                 break
         else:
             return
+        if separator == "\t":
+            rows = _without_padding(rows, header)
         width = max(map(len, rows[header:]))
         if width > MOST_COLUMNS:
             raise UnreadableFileError(path, f"has more than {MOST_COLUMNS:,} columns. Split it.")
@@ -208,6 +210,16 @@ def _open_text(path: Path) -> io.TextIOWrapper:
 
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
     return io.TextIOWrapper(io.BytesIO((text or "").encode()), "utf-8")
+
+
+def _without_padding(rows: Rows, header: int) -> Rows:
+    """A second tab may only line a heading up with its column: then every row is that shorter."""
+    kept = [number for number, cell in enumerate(rows[header]) if cell or not number]
+    lengths = {len(row) for row in rows[header + 1 :] if any(map(is_value, row))}
+    if kept[-1] < len(kept) or lengths != {len(kept)}:
+        return rows
+    aligned = [[row[number] for number in kept if number < len(row)] for row in rows[header:]]
+    return [*rows[:header], *aligned]
 
 
 def _aligned(path: Path, body: pd.DataFrame, width: int) -> pd.DataFrame:

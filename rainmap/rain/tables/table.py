@@ -20,7 +20,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 _BLANKS = re.compile(
     r"|-+|[–—?.]|n/?a|n\.a\.?|nan|[-+]?inf(inity)?|null|none|nd|no ?data|missing|m|#.+[!?]|#n/a"
-    r"|s/?d|n/d|manquant|sin dato|sem dado|x+|/+"
+    r"|s/?d|n/d|nulo|manquant|sin dato|sem dado|x+|/+"
 )
 _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),

@@ -13,6 +13,7 @@ HOUR = ("hour", "hr", "hh")
 MINUTE = ("minute", "minutes", "minuto", "minute_of_day", "minu", "min")
 # These name a column of dates only if it holds some: "data" is Portuguese, but also English.
 MAYBE_STAMP = {"data", "datahora", "fechahora", "dates", "obsdatetime", "doy", *DAY}
+MAYBE_STAMP |= {"yyyymmdd", "aaaammjj", "aaaammdd"}
 TIME_WORDS = frozenset({*STAMP, *YEAR, *DAY, "data", "datahora", "month", "mois", "mes"})
 
 STATION = (

@@ -159,6 +159,13 @@ def test_hours_under_a_block_of_details(tmp_path, date, hour):
     assert (*gauges.places.lat, *gauges.places.lon) == (-2.5267, -44.21)
 
 
+def test_totals_of_twelve_hours_among_the_hourly_ones(tmp_path):
+    header = "ob_end_time,ob_hour_count,prcp_amt,prcp_dur,meto_stmp_time"
+    hours = rows(["1,1,NA,2020-09-01 10:00"] * 6, station=None)
+    path = save(tmp_path, [header, *hours, "2020-08-12 06:00,12,9,NA,2020-09-01 10:00"])
+    assert totals(read_gauges(path, form=NOT_PLAIN)) == {"12 00": 3, "12 03": 3}
+
+
 def test_a_last_line_of_words_is_a_footnote(tmp_path):
     path = plain(tmp_path, rows([1] * 6), ["end data"])
     assert totals(read_gauges(path)) == {"12 00": 3, "12 03": 3}

@@ -202,6 +202,22 @@ def test_a_year_to_a_column(tmp_path):
     check(write(tmp_path, [["Month", "Day", *YEARS], *days]))
 
 
+def test_a_date_to_a_column(tmp_path):
+    check(
+        write(
+            tmp_path,
+            [["ID", "Lat", "Lon", *DAYS.strftime("%Y%m%d")], ["Akora", 9, 1, *RAIN]],
+            "a.csv",
+        )
+    )
+
+
+def test_a_blank_year_is_not_carried_past_december(tmp_path):
+    grid = [["Year", "Month", *DATES], [2019, 12, *[0] * 31], ["", 1, *[0] * 31]]
+    with pytest.raises(RainmapError, match="line 3 has nothing under 'Year', where a year begins"):
+        read_daily(write(tmp_path, grid))
+
+
 def test_registers_that_cannot_be_trusted_are_refused(tmp_path):
     with pytest.raises(RainmapError, match="does not say which one year"):
         read_daily(write(tmp_path, block(2019)))

@@ -28,6 +28,12 @@ def test_titles_units_and_footnotes_are_set_apart(tmp_path):
     assert (table.cells.index.tolist(), table.text("rain").tolist()) == ([5, 7], ["1", "2"])
 
 
+def test_tabs_that_only_line_headings_up(tmp_path):
+    lines = ["date\t\train\tevap", "\t\tmm\tin", "2020-08-12\t1\t7", "2020-08-13\t2\t7"]
+    table = read_table(save(tmp_path, lines), ["date"])
+    assert (table.heading("rain"), table.text("rain").tolist()) == ("rain mm", ["1", "2"])
+
+
 def test_a_name_that_holds_a_header_word_is_data(tmp_path):
     lines = ["site,year,month,day,rain", "Wa,2020,8,1,0", "Wa Day School,2020,8,1,3"]
     assert len(read_table(save(tmp_path, lines), ["day"])) == 2
