@@ -105,13 +105,14 @@ def west_africa():
     return days.compute(), points + 0.001, truth  # a cell's centre is a corner of four pixels
 
 
-def stand_ins_of(count, seed):
+def stand_ins_of(count, seed, faulty=True):
     """Their positions, readings and table. 2% are in tenths of a mm, and 5% are dead."""
     _, points, truth = west_africa()
     chosen = np.random.default_rng([count, seed]).choice(len(points), count, replace=False)
     mm, in_tenths = truth[:, chosen].astype(float).round(1), round(0.02 * count)
-    mm[:, :in_tenths] *= 10
-    mm[:, in_tenths : in_tenths + round(0.05 * count)] = 0
+    if faulty:
+        mm[:, :in_tenths] *= 10
+        mm[:, in_tenths : in_tenths + round(0.05 * count)] = 0
     return points[chosen], mm, gauge_table(points[chosen], DAYS, mm)
 
 
@@ -158,9 +159,9 @@ def stand_ins():
 
 
 def references(python):
-    """Every program gets the same three daily maps in memory, and the same 400 gauges."""
+    """Every program gets the same three daily maps in memory, and the same 400 sound gauges."""
     maps, cells, truth = west_africa()
-    points, mm, table = stand_ins_of(400, 0)
+    points, mm, table = stand_ins_of(400, 0, faulty=False)
     ours = timed(lambda: merge_stand_ins(table), repeats=3)
     results = {"rainmap": merge_stand_ins(table)["rain_amount"].to_numpy()}
     with tempfile.TemporaryDirectory() as scratch:

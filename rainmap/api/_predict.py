@@ -18,7 +18,7 @@ from rainmap.inference.lazy import lazy_maps, prediction_of
 from rainmap.inference.prediction import Prediction
 from rainmap.inference.saving import chosen_formats, save_maps
 from rainmap.maps.dataset import Maps, MapsLike, folder_dataset
-from rainmap.maps.records import Format, GridKind, RunRecord
+from rainmap.maps.records import MERGED, Format, GridKind, RunRecord
 from rainmap.maps.recovery import Witness
 from rainmap.maps.store import FolderPaths
 from rainmap.maps.writer import FolderWriter, Outcome, SaveModel, existing_run
@@ -192,6 +192,8 @@ def _model_of(
     if earlier is None:  # a new folder, or one in which nothing else survives
         return _named(Model.load(path, path.stem)) if has_copy else None
     name = earlier.tags["model"]
+    if name.endswith(MERGED):
+        raise RainmapError(f"{folder} holds maps that were merged with gauges. Choose another.")
     if name == COLD_CLOUD and window:
         return load_model(name, window)
     if name in built_in_models():

@@ -4,6 +4,7 @@ A map follows the gauges that went into it, so only these values can be scored a
 day has them as one text, `left_out`, in its record and in the Dataset. No gauge is named in it.
 """
 
+import datetime as dt
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ _OUTPUTS = ("mask", "probability", "amount")
 def left_out_text(marks: Sequence[str], values: Mapping[str, np.ndarray]) -> str:
     """From one day's value of each output at each mark. The order tells nothing."""
     rows = np.stack([values[name] for name in _OUTPUTS], axis=1).astype(float).round(3)
-    known = np.flatnonzero(~np.isnan(rows).any(axis=1))
+    known = np.flatnonzero(~np.isnan(rows).any(axis=1)).tolist()
     by_mark = {marks[index]: row for index, row in zip(known, rows[known].tolist(), strict=True)}
     return json.dumps(by_mark, separators=(",", ":"), sort_keys=True)
 
@@ -57,7 +58,8 @@ class LeftOut:
         return np.where(self.merged & ~np.isnan(pixels), self.read(windows)[output], pixels)
 
     def _texts(self, windows: Windows) -> list[str]:
-        maps, texts = self._maps, {}
+        maps = self._maps
+        texts: dict[dt.datetime, object] = {}
         if maps.store:
             for day in windows.starts.floor("D").unique():
                 with suppress(UnreadableFileError):  # which is reported when its map is read

@@ -35,8 +35,9 @@ class Kriging:
     @cached_property
     def _precision(self) -> np.ndarray:
         squares = cdist(self.km, self.km, "sqeuclidean")
-        matrix = sum(share * _bell(squares, width * self.range_km) for width, share in _BELLS)
-        matrix[np.diag_indices(len(self.km))] += self.nugget
+        matrix = np.diag(np.broadcast_to(self.nugget, len(self.km)).astype(float))
+        for width, share in _BELLS:
+            matrix += share * _bell(squares, width * self.range_km)
         inverse, _ = linalg.lapack.dpotri(linalg.cholesky(matrix, check_finite=False))
         return inverse + np.triu(inverse, 1).T
 

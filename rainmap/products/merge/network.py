@@ -126,7 +126,7 @@ def _above(boxes: np.ndarray, _: Windows, seen: Observed) -> tuple[np.ndarray, n
     mm = ratio(np.where(whole, seen.mm[:, boxes], 0).sum(axis=2), whole.sum(axis=2))
     middle = boxes.shape[1] // 2
     both = np.maximum([seen.mm[:, boxes[:, middle]], mm], 0)
-    return np.where(whole[:, :, middle] & np.isfinite(mm), both, np.nan), seen.valid.any(axis=0)
+    return np.where(whole[:, :, middle] & np.isfinite(mm), both, np.nan), seen.valid.max(axis=0) > 0
 
 
 def daily_readings(gauges: Gauges, days: Windows, overhead: Overhead) -> np.ndarray:

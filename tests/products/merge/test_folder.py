@@ -7,11 +7,17 @@ import pystac
 import pytest
 import rasterio
 import xarray as xr
+from affine import Affine
+from odc.geo.geobox import GeoBox
 
 from rainmap import api
+from rainmap.core.errors import UsageError
+from rainmap.core.grid import positions
 from rainmap.core.rain import Places
+from rainmap.core.workers import Workers
 from rainmap.maps.dataset import Maps
 from rainmap.maps.merged import LeftOut
+from tests.support.map_folders import write_maps
 from tests.support.merging import as_maps, as_table, daily, gauges_under, scattered, storms
 
 TRUTH = storms(4)
@@ -20,6 +26,7 @@ SATELLITE[20] = np.nan
 SITES = scattered(12, (30, 20))
 GAUGES = gauges_under(TRUTH, *SITES, hour=8.5)
 FORM = ("--gauge-reading-hour", "08:30", "--gauge-dated", "start")
+READ_AT = {"reading_hour": 8.5, "dated": "start"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +55,7 @@ def folder(merge, tmp_path_factory):
 
 
 def test_the_folder_holds_what_the_dataset_does(maps, folder, tmp_path):
-    lazy = api.merge(maps, api.read_gauges(folder.with_suffix(".csv"), gauge_form=_form()))
+    lazy = api.merge(maps, api.read_gauges(folder.with_suffix(".csv"), gauge_form=READ_AT))
     api.write_maps(lazy, tmp_path)
     for saved in (api.open_maps(folder), api.open_maps(tmp_path)):
         for name in lazy.data_vars:
@@ -60,10 +67,6 @@ def test_the_folder_holds_what_the_dataset_does(maps, folder, tmp_path):
         np.testing.assert_array_equal(raster.read(1), lazy["rain_high"][1])
     item = pystac.Item.from_file(folder / "stac/2020/08/20200802T0830Z_1d.json")
     assert {"amount", "low", "high", "source"} < set(item.assets)
-
-
-def _form():
-    return {"reading_hour": 8.5, "dated": "start"}
 
 
 def test_other_commands_use_its_own_days(folder, rainmap, tmp_path):
@@ -151,3 +154,25 @@ def test_the_satellite_s_own_folder_is_never_replaced(maps, folder, rainmap):
     result = rainmap("merge", maps, "--gauges", table, *FORM, "-o", maps, "--overwrite")
     assert result.exit_code == 2
     assert "another folder" in result.stderr
+
+
+def test_maps_on_the_sensor_s_own_grid(tmp_path):
+    crs = "+proj=geos +h=35785831 +lon_0=0 +a=6378169 +b=6356583.8 +units=m"
+    grid = GeoBox((30, 40), Affine(3000, 0, -100e3, 0, -3000, 1100e3), crs)
+    maps = write_maps(tmp_path / "maps", 2 * TRUTH, "2020-08-01", grid=grid)
+    rows, columns = scattered(30)
+    lon, lat = (("station", axis[rows, columns]) for axis in positions(grid))
+    gauges = gauges_under(TRUTH, rows, columns).assign_coords(lon=lon, lat=lat)
+    merged = api.merge(maps, gauges, tmp_path / "out")
+    assert abs(merged["rain_amount"].to_numpy() - daily(TRUTH)).mean() < 0.1 * daily(TRUTH).mean()
+    with pytest.raises(UsageError, match="latitude and longitude"):
+        api.merge(maps, gauges, tmp_path / "out", cdt=True)
+
+
+def test_worker_processes_write_the_same_maps(maps, folder, tmp_path, monkeypatch):
+    def falls_short(workers):
+        return bool(workers._tasks)
+
+    monkeypatch.setattr(Workers, "_threads_fall_short", falls_short)
+    merged = api.merge(maps, folder.with_suffix(".csv"), tmp_path, gauge_form=READ_AT)
+    np.testing.assert_allclose(merged["rain_high"], api.open_maps(folder)["rain_high"], atol=1e-4)
