@@ -21,7 +21,7 @@ def run(given: argparse.Namespace) -> list[str]:
     form = {"stamp": given.gauge_stamp, "zone": given.gauge_zone}
     gauges = {"gauges": given.gauges, "stations": given.stations, "gauge_form": form}
 
-    # 1. Fine-tune the bundled model. Dates are given only for months in which gauges set amounts.
+    # 1. Fine-tune the bundled model. Dates are given only where held-out gauges bear it out.
     recipe = {"from_model": "west-africa-v1", "config": given.config}
     trained = api.train(given.imagery, model, overwrite=overwrite, **recipe, **gauges)
     print(trained.verdict)

@@ -39,7 +39,7 @@ def example(monkeypatch, tmp_path):
 def test_from_spreadsheets_to_a_verified_season(example, tmp_path, capsys):
     given = write_season(tmp_path, "2021-03-14", "2021-04-19", ("2021-03-17", "2021-04-19"))
     assert given.daily_mm.loc["2021-03-17", "Tamale"] > 20  # so that is its onset
-    Path("quick.toml").write_text("augment = false\nsplit.cross_validate = false\n")
+    Path("quick.toml").write_text("augment = false\n")
     flags = ("--gauge-stamp", "end", "--gauge-zone", "UTC", "--config", "quick.toml")
 
     status = example("verified_season.py", *flags, given.imagery, given.gauges, "--", REGION, "out")

@@ -1,3 +1,4 @@
+import calendar
 import json
 from pathlib import Path
 from typing import Any
@@ -6,11 +7,12 @@ import pandas as pd
 from odc.geo.geobox import GeoBox
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.evidence import Evidence
 from rainmap.core.files import PathLike, Paths, find_files
-from rainmap.core.grid import geographic_bounds
+from rainmap.core.grid import Bounds, geographic_bounds
 from rainmap.core.input_spec import WINDOW_CHANNEL
 from rainmap.core.provenance import Provenance, Split
-from rainmap.core.text import format_time
+from rainmap.core.text import counted, format_time
 from rainmap.core.windows import Period, Windows, format_duration, merge_windows
 from rainmap.imagery.opening import discover, open_imagery
 from rainmap.maps.dataset import Maps
@@ -95,6 +97,7 @@ def _describe_model(name: PathLike) -> dict[str, Any]:
         "interval": needs.interval and format_duration(needs.interval),
         "pixel_km": needs.pixel_km and [round(size, 2) for size in needs.pixel_km],
         **_of_provenance(card.provenance),
+        **_of_evidence(Evidence(card.provenance.amount_scores)),
         "notes": card.notes,
         "settings": card.settings,
         "scores": card.scores,
@@ -128,6 +131,7 @@ def _describe_maps(folder: PathLike) -> dict[str, Any]:
         ],
         "interpolated_images": [format_time(time) for time in coverage.interpolated_images],
         **_of_provenance(run.provenance),
+        **_of_evidence(run.evidence, geographic_bounds(maps.grid)),
     }
 
 
@@ -190,6 +194,19 @@ def _span(period: Period) -> dict[str, Any]:
 
 def _extent(grid: GeoBox) -> list[float]:
     return [round(edge, 3) for edge in geographic_bounds(grid)]
+
+
+def _of_evidence(evidence: Evidence, within: Bounds = (-180, -90, 180, 90)) -> dict[str, Any]:
+    west, south, east, north = within
+    boxes = {
+        month: [
+            [x, y, x + 1, y + 1] for x, y in own if west - 1 < x < east and south - 1 < y < north
+        ]
+        for month, own in evidence.areas().items()
+    }
+    found = {calendar.month_name[month]: own for month, own in boxes.items() if own}
+    each = (f"{month} in {counted(len(own), 'square')} of 1°" for month, own in found.items())
+    return {"amounts_validated": ", ".join(each) or "nowhere", "validated_squares": found}
 
 
 def _of_provenance(provenance: Provenance) -> dict[str, Any]:

@@ -3,6 +3,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from rainmap.core.evidence import Evidence
 from rainmap.core.files import (
     PathLike,
     Paths,
@@ -15,6 +16,7 @@ from rainmap.core.windows import TimeLike
 from rainmap.imagery.opening import Imagery
 from rainmap.models.model import Model, ModelLike, load_model
 from rainmap.models.search import import_optuna
+from rainmap.rain.checks import FlagsLike
 from rainmap.rain.gauges.reader import GaugesLike
 from rainmap.rain.tables.reader import TableLike
 from rainmap.training.config import ConfigLike, TrainingConfig, load_config
@@ -26,7 +28,7 @@ from rainmap.training.trainer import plan_stages, train_model
 
 class Trained(NamedTuple):
     model: Model  # which `predict` takes as it is
-    scores: pd.DataFrame  # held-out: the model and a fitted cold-cloud threshold, for each split
+    scores: pd.DataFrame  # held-out: the model, a cold-cloud threshold and any starting model
     verdict: str
     unreadable: list[str]  # files that had to be left out
     trials: pd.DataFrame | None = None  # from `tune`
@@ -39,6 +41,7 @@ def train(
     gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: Mapping[str, Any] | None = None,
+    flags: FlagsLike = None,
     imerg: Paths | None = None,
     from_model: ModelLike | None = None,
     arch: str | None = None,
@@ -58,6 +61,7 @@ def train(
         gauges: Gauge files, or a frame of `station,time,rain_mm`. Windows with a gap get no label.
         stations: A table of `station,lat,lon`, if the gauges lack coordinates.
         gauge_form: What the gauge files cannot tell, such as `{"stamp": "start"}`.
+        flags: A table of flags that overrules the checks of the gauges, or "none" for no checks.
         imerg: Half-hourly IMERG files of one run and version.
         from_model: A model to fine-tune: a built-in name, a file or a trained model.
         arch: "cloud-stats" (the default), "rainrunner", "rainrunner-r", "cold-cloud", or one
@@ -80,6 +84,7 @@ def train(
         settings,
         gauges=gauges,
         stations=stations,
+        flags=flags,
         imerg=imerg,
         base=base,
         device=device,
@@ -102,6 +107,8 @@ def _finish(model: Model, output: PathLike | None, job: Job) -> Trained:
     card = model.card
     alone = card.provenance.label_sources == [GAUGES] and not card.settings["from"]
     words = verdict(card.scores, from_gauges_alone=alone)
+    if job.sources[-1][0].are_gauges and "amount" in model.outputs:
+        words += " " + Evidence(card.provenance.amount_scores).summary()
     return Trained(model, pd.DataFrame(card.scores), words, sorted(job.unreadable))
 
 
@@ -112,6 +119,7 @@ def tune(
     gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: Mapping[str, Any] | None = None,
+    flags: FlagsLike = None,
     imerg: Paths | None = None,
     from_model: ModelLike | None = None,
     arch: str | None = None,
@@ -143,6 +151,7 @@ def tune(
             settings,
             gauges=gauges,
             stations=stations,
+            flags=flags,
             imerg=imerg,
             base=base,
             device=device,

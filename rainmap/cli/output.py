@@ -38,7 +38,9 @@ def of_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = (), digi
 
 
 def of_scores(scores: Sequence[Mapping[str, Any]]) -> str:
-    return of_rows(scores, _SCORES)
+    """Older models have no scores of amounts."""
+    amounts = [name for name in ("bias_mm", "rmse_mm") if scores[0].get(name) is not None]
+    return of_rows(scores, [*_SCORES, *amounts])
 
 
 def _cell(value: object, digits: int) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from rainmap.core.evidence import PlaceScores
 from rainmap.core.rain import Places
 from rainmap.core.windows import Windows, merge_windows
 
@@ -85,7 +86,8 @@ class Provenance(BaseModel, frozen=True):
     training: Split = Split()
     validation: Split = Split()
     test: Split = Split()
-    gauge_amount_months: list[int] = []  # 1 to 12: where gauges fitted or checked the amounts
+    gauge_amount_months: list[int] = []  # 1 to 12: where gauges fitted the amounts
+    amount_scores: list[PlaceScores] = []  # on days or at gauges that were held out
     simulated: bool = False
     station_marks: list[str] = []  # one-way marks of where further stations stand
     salt: str = ""  # of every mark

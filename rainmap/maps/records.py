@@ -11,8 +11,8 @@ from odc.geo.geobox import GeoBox
 from pydantic import BaseModel
 
 from rainmap import __version__
+from rainmap.core.evidence import Evidence, PlaceScores
 from rainmap.core.provenance import Provenance
-from rainmap.core.scores import AmountSums, Counts
 from rainmap.core.text import format_bounds
 from rainmap.core.windows import format_duration
 
@@ -87,18 +87,6 @@ class MonthRecord(BaseModel, frozen=True):
     stretch: CoverageRun
 
 
-class PlaceScores(BaseModel, frozen=True):
-    """Merged maps against the gauges of one box of 1°, in one month, with each gauge left out."""
-
-    west: int
-    south: int
-    year: int
-    month: int
-    gauges: int
-    counts: Counts
-    amounts: AmountSums
-
-
 class MergeRecord(BaseModel, frozen=True):
     """The gauges that went into merged maps, none of them named or placed."""
 
@@ -146,6 +134,12 @@ class RunRecord(BaseModel, frozen=True):
     @property
     def title(self) -> str:
         return f"{'SIMULATED rain' if self.simulated else 'Rain'} maps of {self.region.name}"
+
+    @property
+    def evidence(self) -> Evidence:
+        """Merged maps stand on their own scores, since their amounts are no longer the model's."""
+        scores = self.merge.scores if self.merge else self.provenance.amount_scores
+        return Evidence(scores if "amount" in self.model.outputs else [])
 
     @property
     def tags(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from rainmap.core.grid import cut, positions
 from rainmap.core.scores import ratio
 from rainmap.core.text import counted, listed
 from rainmap.core.windows import DAY, DayStart, Period, Windows, calendar_spans
@@ -54,6 +55,7 @@ class Extraction:
             Days.holding(maps, period) if by == "window" else Days.of(maps, period, day_start)
         )
         self._weights = find_weights(places, maps.grid)
+        self._validated = _validated(maps, self._weights)
         codes, names = pd.factorize(places.names)
         self._names = pd.Categorical.from_codes(codes, pd.Index(names))
         self._copied = _copied_columns(places)
@@ -127,13 +129,18 @@ class Extraction:
             columns["lat"] = shapely.get_y(places.shapes).round(6)[place]
             columns["lon"] = shapely.get_x(places.shapes).round(6)[place]
         # A day that runs past midnight belongs to the month in which it starts.
-        checked = run.provenance.gauge_amount_months if self.days.has_amounts else []
-        columns["amounts_validated"] = starts.month.isin(checked)
+        columns["amounts_validated"] = self._validated[starts.month - 1, place]
         columns["simulated"] = run.simulated
         self.rows += len(place)
         self._seen[place[sums.windows > 0]] = True
         self._covered[place[sums.covered_windows > 0]] = True
         return pd.DataFrame(columns | {name: own[place] for name, own in self._copied.items()})
+
+
+def _validated(maps: Maps, weights: Weights) -> np.ndarray:
+    """Give (month from 0, place). Every pixel of a place must be validated."""
+    lon, lat = (axis.ravel() for axis in positions(cut(maps.grid, *weights.block)))
+    return (weights.sums(~maps.run.evidence.validated(lon, lat)) == 0) & (weights.sizes > 0)
 
 
 def _copied_columns(places: Locations) -> dict[str, np.ndarray]:

@@ -14,9 +14,10 @@ from rainmap.core.errors import RainmapError, Unreadable, UsageError
 from rainmap.core.files import Paths
 from rainmap.core.input_spec import InputSpec
 from rainmap.core.provenance import Provenance
+from rainmap.core.rain import Places, is_rain
 from rainmap.core.regions import parse_region
 from rainmap.core.text import listed, option
-from rainmap.core.windows import Period, Windows, parse_window
+from rainmap.core.windows import DAY, HOUR, Period, Windows, parse_window
 from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.opening import Imagery, open_imagery
@@ -25,13 +26,22 @@ from rainmap.models.architectures import Architecture, complete_layout, find_arc
 from rainmap.models.devices import resolve_device
 from rainmap.models.fitting import seeded
 from rainmap.models.model import Model, ModelCard
+from rainmap.rain.checks import FlagsLike, check_gauges
+from rainmap.rain.gauges.form import GaugeForm, form_option
 from rainmap.rain.gauges.reader import read_gauges
 from rainmap.rain.gauges.record import Gauges
 from rainmap.rain.gridded import GriddedRain
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.tables.reader import TableLike
 from rainmap.training.config import TrainingConfig
-from rainmap.training.labels import Labels, check_gauges, gauge_labels, imerg_cells
+from rainmap.training.labels import (
+    COLD_K,
+    Labels,
+    day_shares,
+    gauge_labels,
+    imerg_cells,
+    wrong_clocks,
+)
 from rainmap.training.samples import Collector, Samples
 
 logger = logging.getLogger(__name__)
@@ -91,6 +101,7 @@ def open_job(
     *,
     gauges: Paths | pd.DataFrame | None = None,
     stations: TableLike | None = None,
+    flags: FlagsLike = None,
     imerg: Paths | None = None,
     base: Model | None = None,
     device: str = "auto",
@@ -130,12 +141,48 @@ def open_job(
     collector = Collector(source, model.network, model.card.needs, distortions, seed)
     threshold_mm = model.card.rain_threshold_mm
     samples, sources = _read_samples(collector, labels, windows, threshold_mm)
-    for doubt in check_gauges(samples, *sources[-1]) if record is not None else ():
-        logger.warning("%s", doubt)
 
     unreadable = Unreadable({*source.unreadable, *collector.unreadable})
     unreadable.update(*(one.unreadable for one in observed))
-    return Job(samples, sources, unreadable, model.card, config, chosen_device, seed, base)
+    job = Job(samples, sources, unreadable, model.card, config, chosen_device, seed, base)
+    return job if record is None else _with_checked_gauges(job, record, flags)
+
+
+_MM_PER_COLD_HOUR = 3.0  # the GOES precipitation index
+
+
+def _with_checked_gauges(job: Job, record: Gauges, flags: FlagsLike) -> Job:
+    """Take the labels from the readings that pass. The satellite is the starting model's rain."""
+    samples, (labels, rows) = job.samples, job.sources[-1]
+    mapped = np.full(len(samples.mm), np.nan)
+    if job.base and "amount" in job.base.outputs:
+        mapped[rows] = job.predict(job.base, rows)["amount"]
+    else:
+        cold_hours = (samples.kelvin[rows] < COLD_K).mean(axis=1) * (samples.window / HOUR)
+        mapped[rows] = cold_hours * _MM_PER_COLD_HOUR
+
+    def satellite(days: Windows, places: Places) -> np.ndarray:
+        totals = {}
+        for place, own in samples.by_place(rows):
+            starts, shares = day_shares(samples, own, days.starts[0] - days.starts[0].floor(DAY))
+            totals[samples.places.names[place]] = pd.Series(shares @ mapped, starts)
+        return pd.DataFrame(totals).reindex(index=days.starts, columns=places.names).to_numpy()
+
+    checked = check_gauges(record, satellite=satellite, overrules=flags)
+    if checked.units_doubt and not GaugeForm.of(job.config.gauges).units:
+        raise RainmapError(
+            f"{checked.units_doubt} If they truly are in mm, say so with "
+            f"{form_option('units', 'mm')}. Nothing was trained."
+        )
+    clean, mm = checked.clean, samples.mm.copy()
+    for place, own in samples.by_place(rows) if checked.left_out.any() else ():
+        windows = Windows(pd.DatetimeIndex(samples.start[own]), samples.window)
+        mm[own] = clean.depth_at(windows, samples.places[np.array([place])])[:, 0]
+    samples = replace(samples, mm=mm, rain=is_rain(mm, job.card.rain_threshold_mm))
+    labels = replace(labels, source=clean)
+    for note in (*checked.notes, *wrong_clocks(samples, labels, rows)):
+        logger.warning("%s", note)
+    return replace(job, samples=samples, sources=[*job.sources[:-1], (labels, rows)])
 
 
 def _one_imerg(paths: Paths) -> GriddedRain:

@@ -1,6 +1,7 @@
 """Where labels come from: gauges at their stations, or IMERG at a random set of its cells.
 
-Gauges are also held against the imagery, for signs of a clog or of a wrong clock.
+Recording gauges are also held against the imagery for a wrong clock, which the checks of whole
+days cannot see.
 """
 
 import logging
@@ -11,13 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
+from scipy import sparse
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.grid import Bounds, centres, find_pixels, geographic_bounds
 from rainmap.core.rain import Places, RainSource, is_rain
 from rainmap.core.regions import Region
 from rainmap.core.text import counted, format_bounds, listed, option
-from rainmap.core.windows import DAY, HOUR, Windows
+from rainmap.core.windows import DAY, HOUR, MINUTE, Windows
 from rainmap.imagery.source import SensorInfo
 from rainmap.rain.gauges.record import Gauges
 
@@ -46,15 +48,11 @@ class Labels:
         wanted = ~np.isnan(mm)
         for hour in set(self.day_starts.values()):
             daily = np.array([self.day_starts.get(name) == hour for name in self.places.names])
-            which, days = pd.factorize(day_of(windows.starts, hour, windows.length))
-            totals = self.source.depth_at(Windows(days + hour, DAY), self.places[daily])
-            wanted[:, daily] |= ~np.isnan(totals[which])
+            for edge in (windows.starts, windows.ends - MINUTE):
+                which, days = pd.factorize((edge - hour).floor(DAY))
+                totals = self.source.depth_at(Windows(days + hour, DAY), self.places[daily])
+                wanted[:, daily] |= ~np.isnan(totals[which])
         return mm, wanted
-
-
-def day_of(starts: pd.DatetimeIndex, hour: pd.Timedelta, window: pd.Timedelta) -> pd.DatetimeIndex:
-    """The date of the gauge day, begun at `hour`, that holds the middle of each window."""
-    return (starts + window / 2 - hour).floor("D")
 
 
 def gauge_labels(gauges: Gauges, imagery: SensorInfo, region: Region | None) -> Labels:
@@ -107,74 +105,72 @@ def imerg_cells(
     return Places(names, lon[drawn], lat[drawn])
 
 
-_STORM_K = 215.0  # a top this cold for an hour nearly always belongs to a storm
-_CLOGGED_STORM_DAYS = 8
-_DRY_MM = 0.1
-_COLD_K = 235.0
+COLD_K = 235.0
 _LAG_HOURS = np.arange(-12, 13)
 _FEWEST_RAINY_FOR_LAG = 20
 _BETTER_BY = 0.1  # in correlation; rain leads its anvil a little even at a good gauge
 _CLEAR_AGREEMENT = 0.3
 
 
+def day_shares(
+    samples: "Samples", rows: np.ndarray, hour: pd.Timedelta
+) -> tuple[pd.DatetimeIndex, sparse.csr_array]:
+    """The days from `hour` that one place's rows fill, and the share of each sample in each."""
+    starts = pd.DatetimeIndex(samples.start[rows])
+    first = (starts - hour).floor(DAY) + hour
+    share = np.minimum((first + DAY - starts) / samples.window, 1).to_numpy()
+    day, days = pd.factorize(first.append(first + DAY), sort=True)
+    shares = sparse.csr_array(
+        (np.r_[share, 1 - share], (day, np.r_[rows, rows])), (len(days), len(samples.start))
+    )
+    shares.eliminate_zeros()
+    whole = np.flatnonzero(np.isclose(shares.sum(axis=1), DAY / samples.window))
+    return days[whole], shares[whole]
+
+
 class GaugeDays(NamedTuple):
-    rows: np.ndarray
-    day_mm: np.ndarray  # for each row, the reading of the day that holds it
-    readings: np.ndarray  # each of those once
+    table: pd.DataFrame  # `lon, lat, start, observed`
+    shares: sparse.csr_array  # (day, sample): `shares @ mm` adds windows up to these days
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.unique(self.shares.indices)
+
+    def only(self, days: np.ndarray) -> "GaugeDays":
+        return GaugeDays(self.table[days], self.shares[np.flatnonzero(days)])
 
 
 def gauge_days(samples: "Samples", rows: np.ndarray, gauges: Labels) -> GaugeDays:
-    """The readings of daily gauges, on days that have imagery for every window."""
-    found = [GaugeDays(rows[:0], np.empty(0), np.empty(0))]
-    for place, own in samples.by_place(rows):
+    """Readings of whole days that the rows fill: a daily gauge's own days, or those of UTC."""
+    tables, shares = [], []
+    for place, own in samples.by_place(rows) if len(rows) else [(0, rows)]:
         station = samples.places[np.array([place])]
-        if (hour := gauges.day_starts.get(station.names[0])) is None:
-            continue
-        starts = pd.DatetimeIndex(samples.start[own])
-        day, dates = pd.factorize(day_of(starts, hour, samples.window))
-        mm, day_before = (
-            gauges.source.depth_at(Windows(dates + hour - back * DAY, DAY), station)[:, 0]
-            for back in (0, 1)
-        )
+        hour = gauges.day_starts.get(station.names[0])
+        days, parts = day_shares(samples, own, hour or 0 * HOUR)
+        mm = gauges.source.depth_at(Windows(days, DAY), station)[:, 0]
         # After a gap only dry readings are trusted, and keeping those alone would dry the model.
-        whole = ~np.isnan(mm + day_before) & (np.bincount(day) == DAY // samples.window)
-        kept = whole[day]
-        found.append(GaugeDays(own[kept], mm[day[kept]], mm[whole]))
-    return GaugeDays(*map(np.concatenate, zip(*found, strict=True)))
+        if hour is not None:
+            mm += 0 * gauges.source.depth_at(Windows(days - DAY, DAY), station)[:, 0]
+        where = {"lon": station.lon[0], "lat": station.lat[0]}
+        tables.append(pd.DataFrame(where | {"start": days, "observed": mm}))
+        shares.append(parts)
+    found = GaugeDays(pd.concat(tables, ignore_index=True), sparse.vstack(shares, format="csr"))
+    return found.only(found.table["observed"].notna().to_numpy())
 
 
-def check_gauges(samples: "Samples", gauges: Labels, rows: np.ndarray) -> list[str]:
-    """A sentence for each doubt. `rows` are those of the gauges, in order of time."""
-    mm, days = samples.mm.copy(), gauge_days(samples, rows, gauges)
-    mm[days.rows] = days.day_mm
-    doubts = []
-    for place, own in samples.by_place(rows[~np.isnan(mm[rows])]):
-        station = samples.places[np.array([place])]
-        doubts += _clogged(samples, own, mm[own] < _DRY_MM, station)
-        if station.names[0] not in gauges.day_starts:
-            doubts += _shifted(samples, own, station, gauges.source)
-    return doubts
-
-
-def _clogged(samples: "Samples", rows: np.ndarray, dry: np.ndarray, station: Places) -> list[str]:
-    stormy = (samples.kelvin[rows] < _STORM_K).mean(axis=1) * (samples.window / HOUR) >= 1
-    if np.count_nonzero(stormy & dry) < _CLOGGED_STORM_DAYS:
-        return []
-    run = np.cumsum(~dry)
-    days = pd.Series(samples.start[rows].astype("M8[D]"))[stormy & dry].groupby(run[stormy & dry])
-    spells = [
-        f"from {storms.min():%Y-%m-%d} to {storms.max():%Y-%m-%d} ({storms.nunique()} stormy days)"
-        for _, storms in days
-        if storms.nunique() >= _CLOGGED_STORM_DAYS
+def wrong_clocks(samples: "Samples", gauges: Labels, rows: np.ndarray) -> list[str]:
+    """A sentence for each doubt. `rows` are those of the gauges."""
+    return [
+        doubt
+        for place, own in samples.by_place(rows[~np.isnan(samples.mm[rows])])
+        for doubt in _shifted(samples, own, samples.places[np.array([place])], gauges.source)
     ]
-    doubt = f"{station.names[0]} looks clogged: no rain under deep cloud {listed(spells)}."
-    return [doubt] if spells else []
 
 
 def _shifted(
     samples: "Samples", rows: np.ndarray, station: Places, gauges: RainSource
 ) -> list[str]:
-    cold = pd.Series((samples.kelvin[rows] < _COLD_K).mean(axis=1))
+    cold = pd.Series((samples.kelvin[rows] < COLD_K).mean(axis=1))
     if samples.rain[rows].sum() < _FEWEST_RAINY_FOR_LAG or not cold.std():
         return []
     starts = pd.DatetimeIndex(samples.start[rows])

@@ -50,16 +50,20 @@ def _with_threshold(job: Job, model: Model, rows: np.ndarray) -> Model:
 _PRIOR_FALLS = 30  # this many count for as much as the scale that the model had
 
 
-def with_scaled_amounts(job: Job, model: Model, rows: np.ndarray, observed: np.ndarray) -> Model:
+def with_scaled_amounts(
+    job: Job, model: Model, rows: np.ndarray, observed: np.ndarray, shares: np.ndarray | float = 1.0
+) -> Model:
     """Make the amounts add up to `observed`: the mm of the windows or days that the rows make up.
+
+    `shares` says how much of each row lies within those days.
 
     An expected value would spread each storm over its surroundings, and leave neither dry days nor
     heavy ones. So all of the rain is put where the mask is not dry.
     """
     plain = job.predict(model.with_card(amount_scale=1.0), rows)
-    calls = int(plain["mask"].sum())
+    calls = float((plain["mask"] * shares).sum(dtype=float))
     floor = calls * model.card.rain_threshold_mm
-    excess = plain["amount"].sum(dtype=float) - floor
+    excess = (plain["amount"] * shares).sum(dtype=float) - floor
     if excess <= 0:
         return model
     fitted = max(observed.sum(dtype=float) - floor, 0.0) / excess

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.scores import Counts
-from rainmap.core.text import counted, option
+from rainmap.core.scores import AmountSums, Counts
+from rainmap.core.text import counted, joined, option
 from rainmap.core.windows import DAY, HOUR
 from rainmap.models.model import COLD_CLOUD, DEFAULT_MODEL, Model
 from rainmap.training.config import SplitConfig
@@ -104,44 +104,106 @@ def _as_in_the_paper(
     return Folds(np.setdiff1d(rows, test), [validation], test, method)
 
 
-BASELINE = "fitted cold-cloud"
+BASELINE, START = "fitted cold-cloud", "starting model"
+DAILY = "daily gauges"  # the split whose samples are their days
+_TIE = 0.01  # of a CSI, or as a share of an RMSE
 FEWEST_RAINY_WINDOWS = 50  # with fewer, CSI is uncertain by more than any two models differ
 
 
 class Assessment:
-    """Adds up over the folds of a cross-validation."""
+    """Adds up over the folds of a cross-validation.
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    Attributes:
+        amounts: for each sample, the mm given by a model that was not fitted to it, or NaN.
+    """
+
+    def __init__(self, job: Job, start: Model | None) -> None:
+        self._job, self._start = job, start
         self._counts: dict[tuple[str, str], Counts] = defaultdict(Counts)
+        self._sums: dict[tuple[str, str], AmountSums] = defaultdict(AmountSums)
         self._seen_before: set[str] = set()
+        self.amounts = np.full(len(job.samples.mm), np.nan)
 
     def add(self, split: str, model: Model, training: np.ndarray, held_out: np.ndarray) -> None:
         job, samples = self._job, self._job.samples
-        calls = {
-            model.card.arch: job.predict(model, held_out)["mask"],
-            BASELINE: samples.kelvin[held_out].min(axis=1) < fit_temperature(job, training),
-        }
-        for product, mask in calls.items():
-            self._counts[split, product] += Counts.of(mask.astype(float), samples.rain[held_out])
+        cold = samples.kelvin[held_out].min(axis=1) < fit_temperature(job, training)
+        outputs = {model.card.arch: job.predict(model, held_out), BASELINE: {"mask": cold}}
+        if self._start:
+            outputs[START] = job.predict(self._start, held_out)
+        for product, own in outputs.items():
+            self._counts[split, product] += Counts.of(own["mask"] * 1.0, samples.rain[held_out])
+            if "amount" in own:
+                self._sums[split, product] += AmountSums.of(own["amount"], samples.mm[held_out])
+        self.amounts[held_out] = outputs[model.card.arch].get("amount", np.nan)
         if job.card.provenance.seen.overlaps(samples.windows(held_out)).any():
             self._seen_before.add(split)
 
     def rows(self) -> list[dict[str, Any]]:
-        """For each split, the model and then the baseline. An undefined score is None."""
+        """For each split, the model, the baseline and any starting model."""
         return [
-            {"split": split, "product": product, "seen_before": split in self._seen_before}
-            | asdict(counts)
-            | {
-                name: None if math.isnan(score) else score
-                for name, score in counts.scores().items()
-            }
-            for (split, product), counts in self._counts.items()
+            score_row(*key, counts, self._sums[key], seen_before=key[0] in self._seen_before)
+            for key, counts in self._counts.items()
         ]
+
+
+def score_row(
+    split: str, product: str, counts: Counts, sums: AmountSums, *, seen_before: bool
+) -> dict[str, Any]:
+    """An undefined score is None."""
+    scores = counts.scores() | {name: sums.scores()[name] for name in ("bias_mm", "rmse_mm")}
+    return (
+        {"split": split, "product": product, "seen_before": seen_before}
+        | asdict(counts)
+        | {name: None if math.isnan(score) else score for name, score in scores.items()}
+    )
 
 
 def verdict(scores: list[dict[str, Any]], *, from_gauges_alone: bool = False) -> str:
     """Plain words on the last split that has enough rain to judge by."""
+    windows = [row for row in scores if row["split"] != DAILY]
+    days = [row for row in scores if row["split"] == DAILY]
+    pairs = [row for row in windows if row["product"] != START]
+    first = _against_cold_cloud(pairs, from_gauges_alone=from_gauges_alone)
+    return " ".join(filter(None, [first, _against_start(windows), _against_start(days)]))
+
+
+def _against_start(scores: list[dict[str, Any]]) -> str:
+    starts = [row for row in scores if row["product"] == START]
+    if not starts:
+        return ""
+    enough = [row for row in starts if _rainy(row) >= FEWEST_RAINY_WINDOWS]
+    start = enough[-1] if enough else max(starts, key=_rainy)
+    model = next(row for row in scores if row["split"] == start["split"])
+    gains, figures = {}, []
+    if model["csi"] is not None and start["csi"] is not None and start["split"] != DAILY:
+        gains["telling rain from dry"] = model["csi"] - start["csi"]
+        figures.append(f"CSI {model['csi']:.3f} against {start['csi']:.3f}")
+    if model["rmse_mm"] is not None and start["rmse_mm"]:
+        gains["amounts"] = 1 - model["rmse_mm"] / start["rmse_mm"]
+        figures.append(f"RMSE {model['rmse_mm']:.2f} mm against {start['rmse_mm']:.2f}")
+        figures.append(f"bias {model['bias_mm']:+.2f} mm against {start['bias_mm']:+.2f}")
+    if not gains:
+        return ""
+    worse = [what for what, gain in gains.items() if gain < -_TIE]
+    better = [what for what, gain in gains.items() if gain > _TIE]
+    standing = "about as good as the model that it started from"
+    if worse:
+        standing = f"WORSE than the model that it started from at {joined(worse)}"
+        standing += f", though better at {better[0]}" if better else ""
+    elif better:
+        standing = f"better than the model that it started from at {joined(better)}"
+    where = "on held-out days" if start["split"] == DAILY else f"in {start['split']}"
+    words = f"It is {standing}: {joined(figures)} {where}."
+    if not enough:
+        return (
+            f"{words} That rests on {counted(_rainy(start), 'rainy sample')}, too few to be sure."
+        )
+    if start["seen_before"]:
+        return f"{words} The starting model saw some of those times."
+    return f"{words} Keep the starting model." if worse and not better else words
+
+
+def _against_cold_cloud(scores: list[dict[str, Any]], *, from_gauges_alone: bool) -> str:
     if not scores:
         return "No window was held out: daily gauges set the amounts, and leave the mask as it was."
     advice = ""

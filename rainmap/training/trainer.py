@@ -7,14 +7,26 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.evidence import scores_by_place
 from rainmap.core.provenance import Provenance, Split, Station, as_spans
+from rainmap.core.rain import is_rain
+from rainmap.core.scores import AmountSums, Counts
 from rainmap.core.text import counted, option
+from rainmap.core.windows import DAY, Windows
 from rainmap.models.model import Model
 from rainmap.training.job import Job
-from rainmap.training.labels import GAUGES, Labels, gauge_days
+from rainmap.training.labels import GAUGES, GaugeDays, Labels, gauge_days
 from rainmap.training.recipes import RECIPES, with_scaled_amounts
 from rainmap.training.samples import Samples
-from rainmap.training.splits import Assessment, Folds, fine_tuning, split_rows
+from rainmap.training.splits import (
+    DAILY,
+    START,
+    Assessment,
+    Folds,
+    fine_tuning,
+    score_row,
+    split_rows,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +37,9 @@ Stages = list[tuple[Labels, Folds]]  # each source of labels, with its rows spli
 
 def train_model(job: Job, stages: Stages) -> Model:
     """Fit on each source of labels in turn, starting each time from the last model."""
-    model = job.base
+    model, held_out = job.base, np.full(len(job.samples.mm), np.nan)
     for labels, folds in stages:
-        model = _train_on(job.starting_from(model), folds, labels)
+        model, held_out = _train_on(job.starting_from(model), folds, labels, job.base)
     if model is None:
         raise RainmapError(
             "No window has a label: daily gauges cannot tell when in the day it rained. Add "
@@ -36,7 +48,23 @@ def train_model(job: Job, stages: Stages) -> Model:
     if model is job.base:
         model = job.new_model()
     labels, rows = job.sources[-1]
-    return _calibrated_on_daily_gauges(job, model, labels, rows) if labels.day_starts else model
+    if not labels.are_gauges:
+        return model
+    if labels.day_starts:
+        model, held_out = _calibrated_on_daily_gauges(job, model, labels, rows, held_out)
+    days = gauge_days(job.samples, _new_to_the_start(job, rows), labels)
+    scores = scores_by_place(days.table.assign(predicted=days.shares @ held_out))
+    provenance = model.card.provenance.model_copy(update={"amount_scores": scores})
+    return model.with_card(provenance=provenance)
+
+
+def _new_to_the_start(job: Job, rows: np.ndarray) -> np.ndarray:
+    """Readings that the starting model was fitted to are not held out, whatever is done now."""
+    samples, before = job.samples, job.card.provenance
+    known = np.unique(samples.place[rows])
+    known = known[before.trained_at(samples.places[known])]
+    seen = before.seen.overlaps(Windows(pd.DatetimeIndex(samples.start[rows]), samples.window))
+    return rows[~(seen & np.isin(samples.place[rows], known))]
 
 
 def plan_stages(job: Job) -> Stages:
@@ -67,9 +95,12 @@ def _check_both_kinds(rain: np.ndarray) -> None:
         )
 
 
-def _train_on(job: Job, split: Folds, labels: Labels) -> Model:
+def _train_on(
+    job: Job, split: Folds, labels: Labels, start: Model | None
+) -> tuple[Model, np.ndarray]:
+    """Also gives the held-out amount of each sample, or NaN."""
     recipe = RECIPES[job.architecture.recipe]
-    assessment = Assessment(job)
+    assessment = Assessment(job, start)
     if job.config.split.cross_validate and len(split.folds) > 1:
         for fold in split.folds:
             others = split.without(fold)
@@ -85,11 +116,12 @@ def _train_on(job: Job, split: Folds, labels: Labels) -> Model:
         assessment.add("test", model, training, split.test)
 
     sets = {"training": training, "validation": validation, "test": split.test}
-    return model.with_card(
+    model = model.with_card(
         provenance=_provenance_of(job, labels, sets),
         scores=assessment.rows(),
         settings=model.card.settings | {"held_out": split.method},
     )
+    return model, assessment.amounts
 
 
 def _typical_fold(samples: Samples, split: Folds) -> np.ndarray:
@@ -99,8 +131,13 @@ def _typical_fold(samples: Samples, split: Folds) -> np.ndarray:
     return rainy[(len(rainy) - 1) // 2] if len(rainy) > 1 else by_rain[0]
 
 
-def _calibrated_on_daily_gauges(job: Job, model: Model, gauges: Labels, rows: np.ndarray) -> Model:
-    """`rows` are those of every gauge. Times and stations held out for a test stay out."""
+def _calibrated_on_daily_gauges(
+    job: Job, model: Model, gauges: Labels, rows: np.ndarray, held_out: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """`rows` are those of every gauge. Times and stations held out for a test stay out.
+
+    `held_out` comes back as the calibrated model would have it, with the daily gauges' samples.
+    """
     samples, provenance = job.samples, model.card.provenance
     test = provenance.named(gauges.places.names).test
     usable = [
@@ -108,29 +145,68 @@ def _calibrated_on_daily_gauges(job: Job, model: Model, gauges: Labels, rows: np
         for place, own in samples.by_place(rows)
     ]
     rows = np.sort(np.concatenate(usable))
-    days = gauge_days(samples, rows, gauges)
+    is_daily = np.array([name in gauges.day_starts for name in samples.places.names])
+    days = gauge_days(samples, rows[is_daily[samples.place[rows]]], gauges)
     problem = None
     if not {"probability", "amount"} <= set(model.outputs):
         problem = f"they calibrate the amounts of cloud-stats, and this is {model.card.arch}"
-    elif not len(days.readings):
+    elif days.table.empty:
         problem = "no day has both a reading and imagery for all of its windows"
     if problem and not model.card.scores:
         raise RainmapError(f"The daily gauges cannot be used: {problem}. Nothing was trained.")
     if problem:
         logger.warning("Leaving out the daily gauges: %s.", problem)
-        return model
+        return model, held_out
 
-    mapped = job.predict(model, days.rows)["amount"].sum()
     logger.info(
         "Daily gauges caught %s mm on %s, where the uncalibrated model gave %s mm.",
-        f"{days.readings.sum():,.0f}",
-        counted(len(days.readings), "station-day"),
-        f"{mapped:,.0f}",
+        f"{days.table['observed'].sum():,.0f}",
+        counted(len(days.table), "station-day"),
+        f"{_day_totals(job, model, days).sum():,.0f}",
     )
     labelled = rows[~np.isnan(samples.mm[rows])]
-    used = np.r_[days.rows, labelled]
-    model = with_scaled_amounts(job, model, used, np.r_[days.readings, samples.mm[labelled]])
-    return model.with_card(provenance=_with_calibration(provenance, samples, np.sort(used)))
+
+    def scaled(some: GaugeDays, windows: np.ndarray) -> Model:
+        observed = np.r_[some.table["observed"], samples.mm[windows]]
+        shares = np.r_[some.shares.sum(axis=0)[some.rows], np.ones(len(windows))]
+        return with_scaled_amounts(job, model, np.r_[some.rows, windows], observed, shares)
+
+    calibrated = scaled(days, labelled)
+    if len(labelled) and (before := job.predict(model, labelled)["amount"].sum()):
+        held_out = held_out * (job.predict(calibrated, labelled)["amount"].sum() / before)
+    # Whole dates are held out, since one storm wets many gauges.
+    fold = pd.factorize(days.table["start"].dt.floor(DAY), sort=True)[0] % job.config.split.folds
+    for number in np.unique(fold) if fold.any() else ():
+        own = days.only(fold == number).rows
+        others = labelled[~np.isin(samples.start[labelled], samples.start[own])]
+        held_out[own] = job.predict(scaled(days.only(fold != number), others), own)["amount"]
+
+    totals = {model.card.arch: days.shares @ held_out}
+    if job.base:
+        totals[START] = _day_totals(job, job.base, days)
+    observed = days.table["observed"].to_numpy()
+    seen = bool(job.card.provenance.seen.overlaps(samples.windows(days.rows)).any())
+    scores = [
+        score_row(
+            DAILY,
+            name,
+            Counts.of(is_rain(mm), is_rain(observed)),
+            AmountSums.of(mm, observed),
+            seen_before=seen,
+        )
+        for name, mm in totals.items()
+        if fold.any()
+    ]
+    calibrated = calibrated.with_card(
+        provenance=_with_calibration(provenance, samples, np.sort(np.r_[days.rows, labelled])),
+        scores=[*model.card.scores, *scores],
+        settings={"held_out": "whole days"} | model.card.settings,
+    )
+    return calibrated, held_out
+
+
+def _day_totals(job: Job, model: Model, days: GaugeDays) -> np.ndarray:
+    return days.shares[:, days.rows] @ job.predict(model, days.rows)["amount"]
 
 
 _DAYS_TO_VOUCH_FOR_A_MONTH = 10
@@ -142,8 +218,8 @@ def _provenance_of(job: Job, labels: Labels, sets: Mapping[str, np.ndarray]) -> 
     by_station = labels.are_gauges and job.config.split.method != "time"
     splits = {name: _split(samples, rows, by_station=by_station) for name, rows in sets.items()}
     splits["training"] = splits["training"].joined(before.seen)
-    # New amounts replace the old, and with them the months for which gauges vouched.
-    provenance = before.model_copy(update=splits | {"gauge_amount_months": []})
+    # New amounts replace the old, and with them all that gauges showed of those.
+    provenance = before.model_copy(update=splits | {"gauge_amount_months": [], "amount_scores": []})
     if not labels.are_gauges:
         return _with_source(provenance, labels.source.name)
     provenance = _with_gauges(provenance, samples, np.r_[sets["training"], sets["validation"]])

@@ -1,13 +1,15 @@
 """Output folders like those of `predict`, written straight from arrays: no imagery, no model."""
 
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from rainmap.core.evidence import PlaceScores
 from rainmap.core.grid import geographic_bounds, lattice_box
 from rainmap.core.provenance import Provenance
+from rainmap.core.scores import AmountSums, Counts
 from rainmap.maps.records import GridRecord, ModelRecord, RegionRecord, RunRecord, WindowRecord
 from rainmap.maps.staging import WindowMap
 from rainmap.maps.writer import writing
@@ -56,7 +58,7 @@ def write_maps(
         formats=formats,
         sensors=("test",),
         simulated=simulated,
-        provenance=Provenance(gauge_amount_months=list(gauge_months), simulated=simulated),
+        provenance=Provenance(amount_scores=good_scores(grid, gauge_months), simulated=simulated),
     )
 
     def maps():
@@ -69,6 +71,17 @@ def write_maps(
         for _, some in groupby(maps(), lambda made: made.record.start.date()):
             write_day(writer, list(some))
     return Path(folder)
+
+
+def good_scores(grid, months):
+    """What five gauges in each box of the grid would show of maps that are nearly right."""
+    west, south, east, north = np.floor(geographic_bounds(grid)).astype(int).tolist()
+    mm = np.tile([0, 0, 12.0], 50)
+    sums = {"counts": Counts(50, 0, 0, 100), "amounts": AmountSums.of(0.9 * mm, mm)}
+    return [
+        PlaceScores(west=x, south=y, year=2019, month=month, gauges=5, **sums)
+        for x, y, month in product(range(west, east + 1), range(south, north + 1), months)
+    ]
 
 
 def in_windows(daily, per_day=8, wet=5):

@@ -30,7 +30,7 @@ _TABLES = {
     "station_table": lambda rows: output.of_rows(rows, digits=2),
     "products": output.of_rows,
 }
-_ONLY_IN_JSON = ("settings", "unreadable")
+_ONLY_IN_JSON = ("settings", "unreadable", "validated_squares")
 
 
 @click.command()

@@ -102,7 +102,7 @@ def _rule_option(setting: Field[Any]) -> options.Decorator:
 @click.option(
     "--allow-unvalidated",
     is_flag=True,
-    help="Give dates from amounts that gauges never checked in those months, and mark all output.",
+    help="Give dates from amounts that are not validated there in those months, and mark all output.",
 )
 @options.period
 @options.overwrite

@@ -15,6 +15,7 @@ _training_options = options.combined(
     options.imagery,
     options.output("MODEL", "The model file to write, such as my.safetensors."),
     options.gauge_files,
+    options.flags,
     click.option(
         "--imerg", multiple=True, metavar="PATH", help="Take labels from half-hourly IMERG."
     ),

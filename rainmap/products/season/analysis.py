@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,8 @@ class DailyRain:
     read: Callable[[], Iterator[Observed]]
     lat: np.ndarray  # of each cell, NaN if unknown
     has_amounts: bool = True
-    unvalidated_months: frozenset[int] = frozenset()  # in which no gauge bore out the amounts
+    validated: np.ndarray | None = None  # (month from 0, cell), if the amounts are estimates
+    why_not: Callable[[np.ndarray, Sequence[int]], str] | None = None  # of some cells and months
     simulated: bool = False
     facts: dict[str, str] = field(default_factory=dict)  # for the page
 
@@ -54,7 +55,8 @@ def from_maps(days: Days, rain_day_mm: float | None = None) -> DailyRain:
         for some in days.map(partial(_by_day, rain_day_mm), "Reading days"):
             yield from (some[number] for number in range(len(some)))
 
-    checked = run.provenance.gauge_amount_months
+    evidence, (lon, lat) = run.evidence, (axis.ravel() for axis in positions(maps.grid))
+    validated = evidence.validated(lon, lat)
     rainy = f"{rain_day_mm:g}" if rain_day_mm else f"a window of {run.model.rain_threshold_mm:g}"
     facts = {
         "Maps": tidy(Path(maps.label).resolve().name),
@@ -62,7 +64,12 @@ def from_maps(days: Days, rain_day_mm: float | None = None) -> DailyRain:
         "Rain day": f"A day with {rainy} mm or more.",
     }
     if days.has_amounts:
-        facts["Amounts checked on gauges"] = ", ".join(MONTHS[m - 1] for m in checked) or "Never"
+        months = (
+            name if cells.all() else f"{name} (in part)"
+            for name, cells in zip(MONTHS, validated, strict=True)
+            if cells.any()
+        )
+        facts["Amounts validated on gauges"] = ", ".join(months) or "Never"
     return DailyRain(
         title=tidy(run.region.name),
         origin=f"the model {model}",
@@ -72,9 +79,10 @@ def from_maps(days: Days, rain_day_mm: float | None = None) -> DailyRain:
             len(starts) - int(starts[-1] + DAY > covered.end),
         ),
         read=read,
-        lat=positions(maps.grid)[1].ravel(),
+        lat=lat,
         has_amounts=days.has_amounts,
-        unvalidated_months=frozenset(range(1, 13)) - set(checked),
+        validated=validated,
+        why_not=lambda cells, months: evidence.reason(lon[cells], lat[cells], months),
         simulated=run.simulated,
         facts=facts,
     )
@@ -89,8 +97,9 @@ def _by_day(rain_day_mm: float | None, windows: Windows, seen: Observed) -> Obse
 
 @dataclass(frozen=True, eq=False)
 class Withholding:
-    events: dict[int, set[str]]  # for each season's year, those that are withheld everywhere
-    cells: np.ndarray  # where both are withheld in every season
+    cells: dict[
+        tuple[int, str], np.ndarray
+    ]  # by a season's year and an event, where it is withheld
     reasons: list[str]
     caveat: str | None  # if dates are given from amounts that no gauge bore out
 
@@ -99,40 +108,38 @@ def _withholding(
     source: DailyRain, rule: Rule, seasons: list[Timeline], *, allow_unvalidated: bool
 ) -> Withholding:
     nowhere = np.zeros(len(source.lat), bool)
+    cells = {(season.year, event): nowhere for season in seasons for event in EVENTS}
     if not source.has_amounts:
         reason = (
             f"Onset and cessation are withheld: they need amounts, and {source.origin} gives none."
         )
-        return Withholding(
-            {s.year: set(EVENTS) for s in seasons}, nowhere, [reason] if seasons else [], None
-        )
+        return Withholding(dict.fromkeys(cells, ~nowhere), [reason] if seasons else [], None)
 
-    today = source.starts[-1].date()
-    events: dict[int, set[str]] = {season.year: set() for season in seasons}
-    unchecked: dict[str, dict[int, None]] = {}
-    for season in seasons:
-        for event in EVENTS:
-            months = [
-                m for m in _months(event, season, rule, today) if m in source.unvalidated_months
-            ]
-            if months:
-                events[season.year].add(event)
-                unchecked.setdefault(event, {}).update(dict.fromkeys(months))
-    causes = {
-        event: f"the amounts of {source.origin} were not fitted or checked on gauges in "
-        f"{joined((MONTHS[month - 1] for month in months), 'or')}"
-        for event, months in unchecked.items()
-    }
+    validated = np.tile(~nowhere, (12, 1)) if source.validated is None else source.validated
+    causes = {}
+    for event in EVENTS:
+        failing: dict[int, None] = {}
+        for season in seasons:
+            months = np.array(_months(event, season, rule, source.starts[-1].date()))
+            failed = ~validated[months - 1]
+            cells[season.year, event] = failed.any(axis=0)
+            failing |= dict.fromkeys(months[failed.any(axis=1)].tolist())
+        if failing:
+            where = np.any([cells[season.year, event] for season in seasons], axis=0)
+            causes[event] = _cause(source, where, list(failing))
     reasons, caveat = [], None
     if allow_unvalidated and causes:
-        events = {year: set() for year in events}
+        cells = dict.fromkeys(cells, nowhere)
         caveat = f"{_UNVALIDATED} dates, not for planting advice. " + " ".join(
             f"For {event}, {cause}." for event, cause in causes.items()
         )
     elif causes:
         reasons = [f"{event.capitalize()} is withheld: {cause}." for event, cause in causes.items()]
         allow = option("allow_unvalidated", True)
-        reasons[-1] += f" Train the model on gauges from those months, or add {allow}."
+        reasons[-1] += (
+            " Merge the maps with gauges from there and from those months, or train on such "
+            f"gauges, or add {allow}."
+        )
 
     southern = source.lat < 0 if seasons and _has_preset_dates(rule) else nowhere
     if southern.any():
@@ -141,7 +148,16 @@ def _withholding(
             "Onset and cessation are withheld south of the equator: the rule's dates are those of "
             f"West Africa. Set {settings} for the local season."
         )
-    return Withholding(events, southern, reasons, caveat)
+    return Withholding({key: own | southern for key, own in cells.items()}, reasons, caveat)
+
+
+def _cause(source: DailyRain, cells: np.ndarray, months: list[int]) -> str:
+    where = "" if cells.all() else f" at {cells.sum():,} of the {len(cells):,} places"
+    why = f" ({source.why_not(cells, months)})" if source.why_not else ""
+    return (
+        f"the amounts of {source.origin} are not validated on gauges{where} in "
+        f"{joined((MONTHS[month - 1] for month in months), 'or')}{why}"
+    )
 
 
 def _months(event: str, season: Timeline, rule: Rule, today: dt.date) -> list[int]:
@@ -317,9 +333,9 @@ class Analysis:
         return sorted(found)
 
     def _dates(self, index: int, dates: SeasonDates) -> Values:
-        starts, events = self.source.starts, self.withholding.events[self.seasons[index].year]
+        starts, year = self.source.starts, self.seasons[index].year
         today = starts[-1] + DAY if self.source.whole_days.stop == len(starts) else starts[-1]
-        withheld = (self.withholding.cells | (event in events) for event in EVENTS)
+        withheld = (self.withholding.cells[year, event] for event in EVENTS)
         return dates.values(today.date(), *withheld)
 
 

@@ -214,8 +214,8 @@ def test_dates_need_gauges_in_their_own_months(tmp_path, months, onset, cessatio
 def test_the_reason_names_the_months(tmp_path):
     found = api.season(one_pixel(tmp_path, [0] * 8, "2020-11-30", gauge_months=[5, 6, 7, 10]))
     onset, cessation = found.attrs["withheld"]
-    assert "not fitted or checked on gauges in March or April." in onset
-    assert "in September or November." in cessation
+    assert "not validated on gauges in March or April (no gauge was scored" in onset
+    assert "in September or November (" in cessation
 
 
 def test_masks_alone_never_give_dates(tmp_path):
