@@ -9,7 +9,7 @@ from rainmap.core.errors import RainmapError, UsageError, check_choice
 from rainmap.core.files import PathLike, output_path, refuse_to_replace, write_whole
 from rainmap.core.rain import is_rain
 from rainmap.core.text import option
-from rainmap.core.windows import DAY, Period, TimeLike
+from rainmap.core.windows import DAY, DayStart, Period, TimeLike, Windows
 from rainmap.maps.aggregate import Days
 from rainmap.maps.bands import BANDS
 from rainmap.maps.dataset import Maps, MapsLike
@@ -39,6 +39,7 @@ def plot(
     end: TimeLike | None = None,
     variable: Variable | None = None,
     by: Frame | None = None,
+    day_start: DayStart | None = None,
     boundaries: PathLike | None = None,
     where: str | Sequence[str] = (),
     overwrite: bool = False,
@@ -56,7 +57,8 @@ def plot(
         end: Draw windows that start before this time. A bare date includes that day.
         variable: "mask", "probability" or "amount". By default, the mask for single windows, and
             the amount for longer periods if the model gives one.
-        by: What each frame of a GIF shows: a "window" (the default) or a UTC "day".
+        by: What each frame of a GIF shows: a "window" (the default) or a "day".
+        day_start: Draw the days that start in the period at this time, in UTC: 8 or "08:30".
         boundaries: A vector file of polygons or lines to draw over the map, in any CRS.
         where: `FIELD=VALUE` conditions that pick features from that file.
         overwrite: Replace `output` if it exists.
@@ -71,6 +73,11 @@ def plot(
     refuse_to_replace(path, overwrite=overwrite)
     checked, period = Maps.of(maps), Period.parse(start, end)
     days, run = Days.holding(checked, period), checked.run
+    if day_start is not None:
+        if by == "window":
+            raise UsageError(f"Windows are not days. Leave out {option('day_start')}.")
+        days, by = Days.of(checked, period, day_start), "day"
+        period = Windows(days.starts, DAY).period
     spans = frame_spans(days, period, (by or "window") if animated else "all")
     if len(spans) > _MOST_FRAMES:
         raise RainmapError(

@@ -6,7 +6,7 @@ import xarray as xr
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, output_path
-from rainmap.core.windows import HOUR, DayStart, Period, TimeLike, check_day_start
+from rainmap.core.windows import DayStart, Period, TimeLike
 from rainmap.maps.aggregate import Days
 from rainmap.maps.dataset import Maps
 from rainmap.maps.store import FolderPaths
@@ -66,8 +66,7 @@ def season(
     folder, form = None if output is None else output_path(output), GaugeForm.of(gauge_form)
     if not _holds_maps(source):
         _protect(source, folder)
-        hour = None if day_start is None else check_day_start(day_start) / HOUR
-        stations = read_stations(source, form, period, hour, chosen.rain_day_mm)
+        stations = read_stations(source, form, period, day_start, chosen.rain_day_mm)
         analysis = Analysis(stations.source, chosen, allow_unvalidated=allow_unvalidated)
         return station_results(analysis, stations, folder, overwrite=overwrite)
 

@@ -7,8 +7,10 @@ import xarray as xr
 from rainmap.core.errors import UsageError, check_choice
 from rainmap.core.files import PathLike, Paths, output_path
 from rainmap.core.text import joined, option
+from rainmap.core.windows import DayStart
 from rainmap.maps.aggregate import day_offset
 from rainmap.maps.dataset import MapsLike
+from rainmap.rain.checks import FlagsLike, check_gauges
 from rainmap.rain.gauges.form import FormLike
 from rainmap.rain.gauges.reader import GaugesLike, read_gauges
 from rainmap.rain.gridded import GriddedRain
@@ -30,10 +32,11 @@ def verify(
     gauges: GaugesLike | None = None,
     stations: TableLike | None = None,
     gauge_form: FormLike = None,
+    flags: FlagsLike = None,
     reference: Mapping[str, Paths] | None = None,
     reference_day_start: Mapping[str, int] | None = None,
     split: Literal["all", "test"] | None = None,
-    day_start: int = 0,
+    day_start: DayStart | None = None,
     min_csi: float | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -47,18 +50,19 @@ def verify(
         gauges: Gauge files, a frame or a Dataset. Gridded products are scored at the gauges too.
         stations: `station,lat,lon`, if the gauges lack coordinates.
         gauge_form: What the gauge files do not say about themselves. See docs/gauges.md.
+        flags: A table of flags that overrules the checks of the gauges, or "none" for no checks.
         reference: Daily CF grids by name, such as `{"chirps": "chirps.2020.nc"}`.
         reference_day_start: By name, the UTC hour at which the days of such a grid begin.
         split: "test" keeps to the samples that the models held out.
-        day_start: The UTC hour at which a day begins. Daily maps keep their own.
+        day_start: When a day begins, in UTC: 8 or "08:30". Daily data keeps its own.
         min_csi: The lowest CSI that the maps may have against any reference.
         overwrite: Replace the results of other maps or references in `output`.
 
     Returns:
         The rows of `scores.csv`, one for each product, reference and period. A score with an
         empty denominator is NaN. In `attrs`, "verdict" and "cautions" are the report's leading
-        sentences, "below_min_csi" has one for each failure, and "unreadable" describes files
-        that had to be left out.
+        sentences, "warnings" say what was left out or assumed, "below_min_csi" has one for each
+        failure, and "unreadable" describes files that had to be left out.
 
     Raises:
         RainmapError: If a reference shares no sample with the maps. Nothing is written then.
@@ -78,16 +82,22 @@ def verify(
         raise UsageError(
             f"The name {repeated[0]} is taken. Give that {option('reference')} another name."
         )
-    readings = None
+    readings, notes = None, []
     if gauges is not None:
         readings = read_gauges(gauges, stations, gauge_form, window=opened[0].window)
-    inputs = Inputs(name_products(opened, names), readings, families, offset, split == "test")
+        # With no satellite, so that no gauge is dropped for disagreeing with what it judges.
+        checked = check_gauges(readings, overrules=flags)
+        readings, notes = checked.clean, checked.notes
+    inputs = Inputs(
+        name_products(opened, names), readings, families, offset, split == "test", notes
+    )
 
     verification = run(inputs) if folder is None else run_into(inputs, folder, overwrite=overwrite)
     scores = verification.table("scores")
     scores.attrs = {
         "verdict": verdict(verification),
         "cautions": cautions(verification),
+        "warnings": verification.warnings,
         "below_min_csi": [] if min_csi is None else below(min_csi, verification),
         "unreadable": verification.unreadable,
     }

@@ -82,9 +82,7 @@ class _Pool(NamedTuple):
     def fault(self) -> str | None:
         sums = self.amounts
         if self.gauges < _FEWEST_GAUGES:
-            return (
-                f"only {counted(self.gauges, 'gauge')} near had scores, of {_FEWEST_GAUGES} needed"
-            )
+            return f"only {counted(self.gauges, 'gauge')} lay near, of {_FEWEST_GAUGES} needed"
         if sums.count < (needed := max(_FEWEST_GAUGE_DAYS, _FEWEST_DAYS_A_GAUGE * self.gauges)):
             return f"only {counted(sums.count, 'gauge-day')} were held out, of {needed:,} needed"
         in_bounds = _LEAST_RATIO * sums.observed <= sums.predicted <= _MOST_RATIO * sums.observed

@@ -202,6 +202,10 @@ def check_day_start(day_start: DayStart, window: pd.Timedelta = MINUTE) -> pd.Ti
     return offset
 
 
+def time_of_day(since_midnight: pd.Timedelta) -> str:
+    return f"{pd.Timestamp(0) + since_midnight:%H:%M}"
+
+
 def split_windows(long: Windows, length: pd.Timedelta) -> Windows:
     """The windows of `length` that make up each longer one, such as a day, in order."""
     offsets = np.arange(long.length // length) * length.to_timedelta64()

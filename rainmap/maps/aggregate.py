@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -15,7 +15,7 @@ import xarray as xr
 from rainmap.core.errors import RainmapError, Unreadable, UsageError
 from rainmap.core.progress import progress_bar
 from rainmap.core.scores import ratio
-from rainmap.core.text import counted, format_time, option
+from rainmap.core.text import counted, format_time, listed, option
 from rainmap.core.windows import (
     DAY,
     DayStart,
@@ -24,8 +24,10 @@ from rainmap.core.windows import (
     Windows,
     calendar_spans,
     check_day_start,
+    format_duration,
     parse_time,
     split_windows,
+    time_of_day,
 )
 from rainmap.core.workers import bounded_map, core_count
 from rainmap.maps.bands import BANDS, Band
@@ -105,6 +107,28 @@ class Observed:
         )
         return Observed(valid, rainy, None if self.mm is None else self.mm.reshape(shape).sum(1))
 
+    def shared(self, own: Windows, wanted: Windows, threshold_mm: float) -> "Observed":
+        """From its `own` steps to the `wanted` ones, which make up days, each by its overlap.
+
+        A rainy window that two days share wets the one that has most of it. It wets the other
+        only if that part is rain by itself, or days would be rainy more often than they are.
+        """
+        late = (wanted.offset - own.offset) % own.length
+        firsts, share = own.starts.searchsorted(wanted.starts - late), np.float32(late / own.length)
+        if not late:
+            return self[firsts]
+        before, after = self[firsts], self[firsts + 1]
+        per_day = DAY // own.length
+        lesser, edge = (before, 0) if share > 0.5 else (after, per_day - 1)
+        at_edge = slice(edge, None, per_day)
+        part_mm = 0 if lesser.mm is None else lesser.mm[at_edge] * min(share, 1 - share)
+        lesser.rainy[at_edge] *= part_mm >= threshold_mm
+        shared = {}
+        for name, values in before.arrays().items():
+            first = values.astype(np.float32)
+            shared[name] = first + share * (after.arrays()[name] - first)
+        return Observed(**shared)
+
     @cached_property
     def rained(self) -> np.ndarray:
         return self.rainy > 0
@@ -173,7 +197,10 @@ class Days:
                 f"{maps.label} has no day that starts in the period {period}. "
                 f"It covers {maps.period}{', with a long gap' if len(breaks) else ''}."
             )
-        return cls(maps, starts, Unreadable())
+        days = cls(maps, starts, Unreadable())
+        if days.sharing:
+            logger.info("%s", days.sharing)
+        return days
 
     @classmethod
     def holding(cls, maps: Maps, period: Period) -> Self:
@@ -193,6 +220,10 @@ class Days:
             start if period.start <= start < period.start + window else period.start,
             end if period.end - window < end <= period.end else period.end,
         )
+
+    @property
+    def sharing(self) -> str:
+        return sharing_note(self.maps, [self.starts[0] - self.starts[0].floor(DAY)])
 
     @property
     def has_amounts(self) -> bool:
@@ -254,6 +285,18 @@ def day_offset(maps: Maps, day_start: DayStart | None = None) -> pd.Timedelta:
     return offset
 
 
+def sharing_note(maps: Maps, day_starts: Iterable[pd.Timedelta]) -> str:
+    """A sentence, if days that begin at these times cut a window of the maps."""
+    cutting = sorted({one for one in day_starts if (one - maps.windows.offset) % maps.window})
+    if not cutting:
+        return ""
+    return (
+        f"Days begin at {listed(map(time_of_day, cutting))} UTC, within a "
+        f"{format_duration(maps.window)} window, whose rain is shared between the two days by "
+        "its overlap."
+    )
+
+
 def _gap_warning(
     maps: Maps, mapped: pd.DatetimeIndex, before: pd.Timestamp, after: pd.Timestamp
 ) -> str:
@@ -302,6 +345,13 @@ def read_chunks_once(
         yield {name: own[end - len(task) - held_to :][: len(task)] for name, own in held.items()}
 
 
+def covering(maps: Maps, windows: Windows) -> Windows:
+    """The maps' own windows that overlap some others of the same length."""
+    if not (late := (windows.offset - maps.windows.offset) % maps.window):
+        return windows
+    return Windows((windows.starts - late).union(windows.ends - late), maps.window)
+
+
 def read_observed(
     maps: Maps,
     windows: Windows,
@@ -314,15 +364,9 @@ def read_observed(
     Windows that are out of step with the maps' own, as those of days from 05:00 or 08:30 are,
     take a share of each of the two that they overlap.
     """
-    if late := (windows.offset - maps.windows.offset) % maps.window:
-        starts = windows.starts - late
-        both = Windows(starts.union(starts + maps.window), maps.window)
-        firsts, share = both.starts.searchsorted(starts), np.float32(late / maps.window)
-        shared = {}
-        for name, values in read_observed(maps, both, unreadable, block, depth).arrays().items():
-            before, after = (values[steps].astype(np.float32) for steps in (firsts, firsts + 1))
-            shared[name] = before + share * (after - before)
-        return Observed(**shared)
+    if (own := covering(maps, windows)) is not windows:
+        seen = read_observed(maps, own, unreadable, block, depth)
+        return seen.shared(own, windows, maps.run.model.rain_threshold_mm)
 
     names = _variables(maps)
     outputs = [name for name in maps.outputs if name in ("mask", depth)]
@@ -406,6 +450,8 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
         )
     carried = {key: value for key, value in maps.dataset.attrs.items() if key != "folder"}
     dataset.attrs = carried | dataset.attrs | ({} if unit == "day" else {"window": unit})
+    if days.sharing:
+        dataset.attrs["comment"] = days.sharing
     for attribute, edge in zip(_COVERAGE, (days.covered.start, days.covered.end), strict=True):
         dataset.attrs[attribute] = format_time(edge)
     return dataset

@@ -195,9 +195,7 @@ def _against_start(scores: list[dict[str, Any]]) -> str:
     where = "on held-out days" if start["split"] == DAILY else f"in {start['split']}"
     words = f"It is {standing}: {joined(figures)} {where}."
     if not enough:
-        return (
-            f"{words} That rests on {counted(_rainy(start), 'rainy sample')}, too few to be sure."
-        )
+        return f"{words} With {counted(_rainy(start), 'rainy sample')}, that may be chance."
     if start["seen_before"]:
         return f"{words} The starting model saw some of those times."
     return f"{words} Keep the starting model." if worse and not better else words

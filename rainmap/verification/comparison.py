@@ -17,14 +17,26 @@ from rainmap.core.grid import (
 )
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, format_bounds, listed, option
-from rainmap.core.windows import DAY, HOUR, Period, Windows, days_touching, format_duration
+from rainmap.core.windows import (
+    DAY,
+    HOUR,
+    Period,
+    Windows,
+    days_touching,
+    format_duration,
+    time_of_day,
+)
+from rainmap.maps.aggregate import sharing_note
+from rainmap.maps.merged import LeftOut
 from rainmap.maps.weights import Weights
 from rainmap.rain.daily_grid import DailyGrid
 from rainmap.rain.gauges.record import Gauges
 from rainmap.rain.gridded import GriddedRain
-from rainmap.verification.inputs import Inputs, Product, time_of_day
+from rainmap.verification.inputs import Inputs, Product
 
 Source = Product | GriddedRain | Gauges
+
+_NEARLY_THE_SAME_DAY = 1.5 * HOUR  # as `merge` takes it
 
 
 class Comparison:
@@ -35,6 +47,8 @@ class Comparison:
     Attributes:
         boxes: by name, the one box of each gridded product that is read for all comparisons.
         rivals: the gridded products that are scored at the gauges beside the maps.
+        shifts: the sites whose days begin at each time after `day_start`, or before it.
+        left_out: by product, its values at the stations that were merged into it.
         times: those worth reading, on days that the first maps hold.
         wanted: which of their samples are to be scored, as (time, site or 1).
         passed_over: how many of the other times were not wanted, and how many were, by site.
@@ -49,6 +63,7 @@ class Comparison:
         day_start: pd.Timedelta,
         boxes: Mapping[str, GeoBox],
         rivals: Sequence[GriddedRain] = (),
+        shifts: pd.TimedeltaIndex | None = None,
     ) -> None:
         self.reference, self.products, self.rivals = reference, inputs.products, rivals
         self.length, self.day_start, self.boxes = times.length, day_start, boxes
@@ -65,12 +80,27 @@ class Comparison:
         for name, grid in grids.items():
             self.weights[name] = Weights.of_points(grid, self.lon, self.lat)
 
+        self.shifts = {0 * HOUR: np.ones(len(self.lon), bool)}
+        if shifts is not None:
+            self.shifts = {shift: shifts == shift for shift in shifts.unique()}
+        self.left_out = {
+            product.name: LeftOut(product, sites)
+            for product in self.products
+            if product.run.merge and isinstance(sites, Places)
+        }
+
         wanted = inputs.wanted(times, self.stations)
+        for shift, own in self.shifts.items():
+            if shift:
+                moved = Windows(times.starts + shift, times.length)
+                wanted = np.where(own, inputs.wanted(moved, self.stations), wanted)
         read = wanted.any(axis=1) & _on_mapped_days(times, inputs)
         self.times, self.wanted = times[read], wanted[read]
         self.passed_over = (~wanted[~read]).sum(axis=0), wanted[~read].sum(axis=0)
         self.times_mapped = len(Windows.touching(inputs.whole_period, self.length, day_start))
         self.times_shared = len(times)
+        seen = [product.run.provenance.seen for product in self.products]
+        self.trained_on = np.array([one.overlaps(self.times) for one in seen])  # (product, time)
 
     @property
     def sources(self) -> list[Source]:
@@ -124,6 +154,11 @@ def plan(inputs: Inputs) -> tuple[list[Comparison], list[str]]:
         warnings += problems
     if inputs.gauges and stations:
         comparisons[:0] = _at_gauges(inputs.gauges, stations, boxes, inputs, warnings)
+    starts = [one.day_start + shift for one in comparisons if one.is_daily for shift in one.shifts]
+    if inputs.window < DAY and (
+        note := sharing_note(inputs.products[0], (s % DAY for s in starts))
+    ):
+        warnings.append(note)
     return comparisons, warnings
 
 
@@ -141,12 +176,11 @@ def _against_grid(source: GriddedRain, inputs: Inputs, stations: Places | None) 
         lon, lat = np.append(lon, stations.lon), np.append(lat, stations.lat)
     boxes = {source.name: _box_around(source.grid, lon, lat) or cells}
     day_start = source.day_start * HOUR if isinstance(source, DailyGrid) else inputs.day_start
+    starts = {length: inputs.in_step(day_start, length) for length in _lengths(inputs)}
     comparisons = [
-        Comparison(
-            inputs, source, cells, Windows.touching(shared, length, day_start), day_start, boxes
-        )
-        for length in _lengths(inputs)
-        if _resolves(source, length, day_start)
+        Comparison(inputs, source, cells, Windows.touching(shared, length, start), start, boxes)
+        for length, start in starts.items()
+        if _resolves(source, length, start)
     ]
     if not comparisons:
         raise _LeftOutError(
@@ -164,17 +198,34 @@ def _at_gauges(
     inputs: Inputs,
     warnings: list[str],
 ) -> Iterator[Comparison]:
-    shared, day_start = _shared_period(gauges, inputs), inputs.day_start
-    day_starts = pd.to_timedelta([gauges.daily.get(name) for name in stations.names])
-    recording = day_starts.isna()
-    if (other_days := ~recording & (day_starts != day_start)).any():
-        problem = _on_other_days(stations[other_days], day_starts[other_days], inputs)
-        if other_days.all():
+    shared, day_starts = _shared_period(gauges, inputs), _day_starts(gauges, stations, inputs)
+    recording = ~np.isin(stations.names, list(gauges.daily))
+    usable = np.array([inputs.can_start_at(start) for start in day_starts])
+    if (near := ~usable & (abs(_from(inputs.day_start, day_starts)) <= _NEARLY_THE_SAME_DAY)).any():
+        warnings.append(
+            f"{_their_days(stations[near], day_starts[near])}, and are scored against the maps' "
+            f"days from {time_of_day(inputs.day_start)}."
+        )
+    if (others := ~usable & ~near).any():
+        problem = (
+            f"{_their_days(stations[others], day_starts[others])}, and those of the maps at "
+            f"{time_of_day(inputs.day_start)}, so they cannot be scored. Give maps of windows, "
+            "or of the gauges' own days."
+        )
+        if others.all():
             raise RainmapError(problem)
         warnings.append(problem)
     for length in _lengths(inputs):
-        if not (used := stations[~other_days if length == DAY else recording]):
+        if not (used := stations[~others if length == DAY else recording]):
             continue
+        day_start, shifts = (
+            inputs.in_step(inputs.day_start, length),
+            pd.to_timedelta([0] * len(used)),
+        )
+        if length == DAY:
+            if inputs.window < DAY:
+                day_start = pd.Series(day_starts).mode().iloc[0]
+            shifts = _from(day_start, day_starts[~others])
         rivals, period, covered = [], shared, np.ones(len(used), bool)
         times = Windows.touching(shared, length, day_start)
         whole = (times.starts >= shared.start) & (times.ends <= shared.end)
@@ -182,7 +233,7 @@ def _at_gauges(
         for grid in inputs.grids:
             if grid.name not in boxes or not len(times):
                 continue
-            if not _resolves(grid, length, day_start):
+            if not all(_resolves(grid, length, (day_start + s) % DAY) for s in shifts.unique()):
                 if length == DAY:
                     warnings.append(_not_at_gauges(grid, DAY, "its days begin at another hour"))
                 continue
@@ -194,25 +245,23 @@ def _at_gauges(
             rivals.append(grid)
             period, covered, times = period.overlap(grid.period), inside, times[held]
         times = Windows.touching(period, length, day_start)
-        yield Comparison(inputs, gauges, used, times, day_start, boxes, rivals)
+        yield Comparison(inputs, gauges, used, times, day_start, boxes, rivals, shifts)
 
 
-def _on_other_days(stations: Places, day_starts: pd.TimedeltaIndex, inputs: Inputs) -> str:
-    starts = day_starts.unique().sort_values()
-    problem = (
+def _day_starts(gauges: Gauges, stations: Places, inputs: Inputs) -> pd.TimedeltaIndex:
+    return pd.to_timedelta([gauges.daily.get(name, inputs.day_start) for name in stations.names])
+
+
+def _from(day_start: pd.Timedelta, others: pd.TimedeltaIndex) -> pd.TimedeltaIndex:
+    """How much later each begins, the shorter way round the clock."""
+    return (others - day_start + DAY / 2) % DAY - DAY / 2
+
+
+def _their_days(stations: Places, day_starts: pd.TimedeltaIndex) -> str:
+    return (
         f"The days of {counted(len(stations), 'daily gauge')} ({listed(stations.names, 3)}) begin "
-        f"at {listed(map(time_of_day, starts))} UTC"
+        f"at {listed(map(time_of_day, day_starts.unique().sort_values()))} UTC"
     )
-    whole = [start for start in starts if not inputs.cuts_a_window(start)]
-    if hours := [start // HOUR for start in whole if not start % HOUR]:
-        return (
-            f"{problem}, not {time_of_day(inputs.day_start)}, so they cannot be scored. "
-            f"Give {option('day_start', hours[0])} for those that begin then."
-        )
-    cause = "and days of maps can begin only on the hour"
-    if not whole:
-        cause = f"which is within a {format_duration(inputs.window)} window of the maps"
-    return f"{problem}, {cause}, so they cannot be scored. Check their reading hour and zone."
 
 
 def _not_at_gauges(grid: GriddedRain, length: pd.Timedelta, reason: str) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 from rainmap.core.folders import ResultsFolder
 from rainmap.core.text import format_time
+from rainmap.core.windows import time_of_day
 from rainmap.maps.bands import Band
 from rainmap.maps.cog import write_cog
 from rainmap.maps.netcdf import netcdf_writer
 from rainmap.rain.tables.table import write_csv
-from rainmap.verification.inputs import Inputs, time_of_day
+from rainmap.verification.inputs import Inputs
 from rainmap.verification.run import Verification, run
 from rainmap.verification.scorecard import TABLES
 

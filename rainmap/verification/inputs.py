@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -16,6 +16,7 @@ from rainmap.core.files import Paths
 from rainmap.core.rain import Places
 from rainmap.core.text import listed, option
 from rainmap.core.windows import (
+    DAY,
     HOUR,
     Period,
     Windows,
@@ -23,6 +24,7 @@ from rainmap.core.windows import (
     check_day_start,
     format_duration,
     split_windows,
+    time_of_day,
 )
 from rainmap.maps.aggregate import day_offset
 from rainmap.maps.dataset import Maps, MapsLike
@@ -38,6 +40,10 @@ class Product(Maps):
     name: str = ""  # unlike that of any other product or reference
 
     @property
+    def scored_outputs(self) -> list[str]:
+        return [name for name in self.outputs if name in ("mask", "probability", "amount")]
+
+    @property
     def folder(self) -> Path | None:
         """Where the maps are kept, unless they are only in memory."""
         return Path(self.dataset.attrs["folder"]) if "folder" in self.dataset.attrs else None
@@ -51,6 +57,7 @@ class Inputs:
     families: list[list[GriddedRain]]
     day_start: pd.Timedelta  # after midnight UTC
     test_only: bool
+    notes: Sequence[str] = ()  # from the checks of the gauges
 
     def __post_init__(self) -> None:
         if self.shared_period.is_empty:
@@ -59,10 +66,10 @@ class Inputs:
                 f"The maps do not overlap in time: {listed(each)}. Map the same period."
             )
         for grid in self.grids:
-            if isinstance(grid, DailyGrid) and self.cuts_a_window(grid.day_start * HOUR):
+            if isinstance(grid, DailyGrid) and not self.can_start_at(grid.day_start * HOUR):
                 raise RainmapError(
-                    f"The days of {grid.name} begin at {grid.day_start:02}:00 UTC, within a "
-                    f"{format_duration(self.window)} window. Give totals of whole windows."
+                    f"The days of {grid.name} begin at {grid.day_start:02}:00 UTC, and those "
+                    f"of the maps at {time_of_day(self.day_start)}. Daily totals cannot be cut."
                 )
         # A model that was never trained, such as cold-cloud, can be scored on another's test set.
         for product in self._trained or self.products:
@@ -100,8 +107,14 @@ class Inputs:
         maps = any(product.run.simulated for product in self.products)
         return maps or bool(self.gauges and self.gauges.simulated)
 
-    def cuts_a_window(self, day_start: pd.Timedelta) -> bool:
-        return bool((day_start - self.day_start) % self.window)
+    def can_start_at(self, day_start: pd.Timedelta) -> bool:
+        """A window can be shared between two days, but a day cannot."""
+        return self.window < DAY or day_start == self.day_start
+
+    def in_step(self, day_start: pd.Timedelta, length: pd.Timedelta) -> pd.Timedelta:
+        """Days start where they are asked to, but windows are always the maps' own."""
+        late = (day_start - self.products[0].windows.offset) % self.window
+        return day_start if length == DAY else (day_start - late) % DAY
 
     def wanted(self, times: Windows, places: Places | None) -> np.ndarray:
         """Say which samples are to be scored, as (time, place or 1).
@@ -184,10 +197,6 @@ def open_daily_grids(paths: Mapping[str, Paths], day_starts: Mapping[str, int]) 
                 f"{grid.day_start:02}:00 UTC. Leave out {option('reference_day_start')}."
             )
     return grids
-
-
-def time_of_day(since_midnight: pd.Timedelta) -> str:
-    return f"{pd.Timestamp(0) + since_midnight:%H:%M}"
 
 
 def _event(maps: Maps) -> str:

@@ -7,11 +7,10 @@ import pandas as pd
 from rainmap.core.grid import geographic_bounds
 from rainmap.core.scores import OUTCOMES, Counts
 from rainmap.core.text import counted, format_bounds, joined, listed
-from rainmap.core.windows import merge_windows
+from rainmap.core.windows import merge_windows, time_of_day
 from rainmap.report.figures import colour
 from rainmap.report.page import Block, Facts, Heading, Highlights, Note, Page, PageTable, Section
 from rainmap.verification import figures, words
-from rainmap.verification.inputs import time_of_day
 from rainmap.verification.run import Verification
 from rainmap.verification.scorecard import Scorecard
 from rainmap.verification.words import cautions, verdict, weaknesses
@@ -91,7 +90,7 @@ def report(verification: Verification) -> Page:
 
 
 def _verdict(verification: Verification) -> list[Block]:
-    first = verification.cards[0]
+    first = words.leading_part(verification.cards[0], verification)[0]
     comparison, scores = first.comparison, Counts(*first.by_time[0].sum(axis=0)).scores()
     headline = {
         "of rainy samples are found": words.number(scores["pod"], ".0%"),
@@ -99,10 +98,16 @@ def _verdict(verification: Verification) -> list[Block]:
         "critical success index (CSI)": words.number(scores["csi"]),
         "rain calls per rainy sample": words.number(scores["fbias"]),
     }
+    if (row := first.scores.iloc[0])["mean_observed_mm"] > 0:
+        headline["of the observed total is mapped"] = (
+            f"{row['mean_predicted_mm'] / row['mean_observed_mm']:.0%}"
+        )
     about = (
         f"{comparison.names[0]} against {words.reference(comparison)}: "
         f"{words.adjective(comparison.length)} rain, {counted(first.scored, 'sample')}"
     )
+    if first is not verification.cards[0]:
+        about += " on days that were not trained on"
     care = [*cautions(verification), *verification.warnings]
     if verification.unreadable:
         files = counted(len(verification.unreadable), "file")
@@ -110,7 +115,7 @@ def _verdict(verification: Verification) -> list[Block]:
     blocks: list[Block] = [
         Highlights(headline, about),
         *map(Note, verdict(verification)),
-        _overview(verification.leading),
+        _overview([words.leading_part(card, verification)[0] for card in verification.leading]),
     ]
     if care:
         blocks.append(Note("Read with care:", warning=True, points=care))
@@ -146,7 +151,8 @@ def _method(verification: Verification) -> Iterator[Block]:
     yield Heading("Method")
     yield (
         f"Rain means at least {inputs.threshold_mm:g} mm in the window or the day. Times are UTC, "
-        f"and days begin at {time_of_day(inputs.day_start)} unless a daily grid has its own. "
+        f"and days begin at {time_of_day(inputs.day_start)} unless a daily gauge or grid has its "
+        "own. "
         "A map's day is rainy if any of its windows is, and counts only if all of them are "
         "mapped. Missing data is never taken as dry. Intervals come from resampling whole days."
     )
@@ -198,7 +204,7 @@ def _overview(cards: Sequence[Scorecard]) -> PageTable:
     rows = _scores(cards)
     shown = ["reference", "period", "product", "samples", "csi", "interval", "pod", "far", "fbias"]
     return _table(
-        rows[[*shown, "ets"]],
+        rows[[*shown, "ets", *(["bias_mm", "rmse_mm"] if rows["rmse_mm"].notna().any() else [])]],
         "For CSI, POD and ETS, 1 is perfect; for FAR, 0. A frequency bias above 1 means that rain "
         "is called too often. Products of one reference and period are scored on the same samples.",
     )
@@ -233,9 +239,13 @@ def _of_reference(cards: Sequence[Scorecard]) -> list[PageTable]:
         ),
         _table(rows[[*first, *categorical]], "Scores of rain against no rain."),
     ]
+    rows = pd.concat([rows, cards[-1].span_scores], ignore_index=True)
     if len(some := rows[rows["rmse_mm"].notna()]):
-        caption = "Amounts in each sample, dry ones included."
-        tables.append(_table(some[[*first, *amounts]], caption, {"bias_mm": "+.2f"}))
+        caption = (
+            "Amounts in each sample, dry ones included. A dekad or a month counts where all of "
+            "its days were scored."
+        )
+        tables.append(_table(some[[*first, "samples", *amounts]], caption, {"bias_mm": "+.2f"}))
     return tables
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from rainmap.core.errors import RainmapError, Unreadable
 from rainmap.core.progress import progress_bar
 from rainmap.core.text import listed, option
-from rainmap.core.windows import DAY, Period, Windows, split_windows
+from rainmap.core.windows import DAY, Period, Windows
 from rainmap.core.workers import bounded_map
 from rainmap.maps.aggregate import Arrays, is_chunked, read_chunks_once
 from rainmap.rain.daily_grid import DailyGrid
@@ -53,9 +53,15 @@ class Verification:
         """For each reference, the scorecard of the shortest period."""
         return [cards[0] for cards in self.by_reference().values()]
 
+    def span_scores(self, reference: str) -> pd.DataFrame:
+        """The scores of dekads and months, which have no rows if none is whole."""
+        return self.by_reference()[reference][-1].span_scores
+
     def table(self, name: str) -> pd.DataFrame:
         """One of `TABLES` for every reference and period, marked if it is simulated."""
         parts = [getattr(card, name) for card in self.cards]
+        if name == "scores":
+            parts += [card.span_scores for card in self.cards]
         joined = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
         return joined.assign(simulated=self.inputs.simulated)
 
@@ -63,22 +69,24 @@ class Verification:
 def run(inputs: Inputs) -> Verification:
     """Raises RainmapError if a reference that was asked for shares no sample with the maps."""
     comparisons, warnings = plan(inputs)
+    warnings[:0] = inputs.notes
     cards = [Scorecard(comparison) for comparison in comparisons]
     unreadable = Unreadable(inputs.gauges.unreadable if inputs.gauges else ())
     unreadable.update(*(grid.unreadable for grid in inputs.grids))
     # A daily grid's days may begin at an hour of their own.
     days = pd.DatetimeIndex(sorted({day for one in comparisons for day in one.days.unique()}))
-    by_day = [
-        split_windows(Windows(days[at : at + 1], DAY), inputs.window) for at in range(len(days))
-    ]
+    by_day = [_held(day, inputs, comparisons) for day in days]
     streams = {
         one.name: read_chunks_once(
-            one, by_day, partial(one.read, outputs=one.outputs, unreadable=unreadable)
+            one, by_day, partial(one.read, outputs=one.scored_outputs, unreadable=unreadable)
         )
         for one in inputs.products
         if is_chunked(one)
     }
-    tasks = ((day, {name: next(stream) for name, stream in streams.items()}) for day in days)
+    tasks = (
+        (day, held, {name: next(stream) for name, stream in streams.items()})
+        for day, held in zip(days, by_day, strict=True)
+    )
     light = all(product.is_light for product in inputs.products)
     pixels = sum(int(np.prod(product.grid.shape)) for product in inputs.products)
     tallied = bounded_map(
@@ -101,11 +109,22 @@ def run(inputs: Inputs) -> Verification:
     return Verification(inputs, cards, warnings, sorted(unreadable))
 
 
+def _held(day: pd.Timestamp, inputs: Inputs, comparisons: list[Comparison]) -> Windows:
+    """The maps' windows that hold the day, and the days of gauges that are read at other hours."""
+    shifts = [0 * DAY]
+    if inputs.window < DAY:
+        shifts += [shift for one in comparisons for shift in one.shifts]
+    period = Period(day + min(shifts), day + DAY + max(shifts))
+    return Windows.touching(period, inputs.window, inputs.products[0].windows.offset)
+
+
 def _tally_day(
-    inputs: Inputs, comparisons: list[Comparison], task: tuple[pd.Timestamp, dict[str, Arrays]]
+    inputs: Inputs,
+    comparisons: list[Comparison],
+    task: tuple[pd.Timestamp, Windows, dict[str, Arrays]],
 ) -> tuple[dict[int, Tally], Unreadable]:
-    start, loaded = task
-    day = DayReader(start, inputs, loaded)
+    start, held, loaded = task
+    day = DayReader(start, inputs, held, dict(loaded))
     tallies = {
         index: Tally.of_day(comparison, day)
         for index, comparison in enumerate(comparisons)

@@ -1,6 +1,8 @@
 """Turning a comparison's sums into tables. Ratios are taken here, last, and once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import combinations
 
@@ -8,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from rainmap.core.grid import nominal_pixel_km
+from rainmap.core.rain import is_rain
 from rainmap.core.scores import (
     OUTCOMES,
     AmountSums,
+    Counts,
     ProbabilitySums,
     fractions_skill,
     interval,
@@ -18,7 +22,7 @@ from rainmap.core.scores import (
     resampled_scores,
     table_scores,
 )
-from rainmap.core.windows import Period
+from rainmap.core.windows import Period, Unit, calendar_spans
 from rainmap.verification.comparison import Comparison
 from rainmap.verification.tally import DAYLIGHT, RAIN_CLASSES, Tally
 
@@ -28,6 +32,33 @@ TABLES = ("scores", "differences", "breakdown", "fss", "dropped")
 _NO_INTERVAL = (np.nan, np.nan)
 
 
+class _SpanTotals:
+    """Sums over dekads or months. One counts at a site only if all of its days were scored."""
+
+    def __init__(self, unit: Unit, threshold_mm: float) -> None:
+        self.unit, self._threshold_mm = unit, threshold_mm
+        self.amounts: dict[str, AmountSums] = defaultdict(AmountSums)
+        self.counts: dict[str, Counts] = defaultdict(Counts)
+        self.spans: list[pd.Interval] = []  # that were scored
+        self._span: pd.Interval | None = None
+        self._days, self._mm = 0, np.zeros(0)
+
+    def add(self, day: pd.DatetimeIndex, observed: np.ndarray, mm: dict[str, np.ndarray]) -> None:
+        """Days come in order, so only one span's totals are held."""
+        values = np.array([observed, *mm.values()], float)
+        if self._span is None or day[0] not in self._span:
+            self._span, self._days, self._mm = calendar_spans(day, self.unit)[0], 0, 0 * values
+        self._days += 1
+        self._mm += values
+        if self._days < self._span.length.days or np.isnan(self._mm[0]).all():
+            return
+        self.spans.append(self._span)
+        rain = is_rain(self._mm, self._threshold_mm)
+        for row, name in enumerate(mm, 1):
+            self.amounts[name] += AmountSums.of(self._mm[row], self._mm[0])
+            self.counts[name] += Counts.of(rain[row], rain[0])
+
+
 class Scorecard(Tally):
     """The tally of a whole comparison. Ask for its tables only when every day has been added."""
 
@@ -35,6 +66,49 @@ class Scorecard(Tally):
         super().__init__(comparison, slice(None))
         self.comparison = comparison
         self.lost[0], self.lost[1] = comparison.passed_over
+        threshold_mm = comparison.products[0].run.model.rain_threshold_mm
+        self._totals = [_SpanTotals("dekad", threshold_mm), _SpanTotals("month", threshold_mm)]
+
+    def add(self, day: Tally) -> None:
+        super().add(day)
+        if day.day_mm:
+            for totals in self._totals:
+                totals.add(day.times.starts, *day.day_mm)
+
+    @cached_property
+    def unseen(self) -> "Scorecard | None":
+        """The `scores` and `differences` of the times that no model was trained on.
+
+        None unless there are times of both kinds.
+        """
+        trained = self.times_trained_on.any(axis=0)
+        if not trained.any() or not (self.scored_times & ~trained).any():
+            return None
+        card = Scorecard(self.comparison)
+        card.by_time, card.amounts = self.by_time * ~trained[:, None], self.unseen_amounts
+        return card
+
+    @cached_property
+    def span_scores(self) -> pd.DataFrame:
+        """As `scores`, for the totals of dekads and of months."""
+        rows = [
+            {"product": name, "reference": self.comparison.reference.name, "period": totals.unit}
+            | asdict(totals.counts[name])
+            | totals.counts[name].scores()
+            | sums.scores()
+            | {
+                "samples": sums.count,
+                "dropped": len(calendar_spans(self.comparison.days, totals.unit))
+                * int(self.scored_sites.sum())
+                - sums.count,
+                "days": sum(span.length.days for span in totals.spans),
+                "start": totals.spans[0].left,
+                "end": totals.spans[-1].right,
+            }
+            for totals in self._totals
+            for name, sums in totals.amounts.items()
+        ]
+        return pd.DataFrame(rows)
 
     @property
     def scored(self) -> int:
@@ -80,8 +154,7 @@ class Scorecard(Tally):
     @cached_property
     def times_trained_on(self) -> np.ndarray:
         """Which scored times shaped each product's model, at any place, as (product, time)."""
-        each = [one.run.provenance.seen.overlaps(self.times) for one in self.comparison.products]
-        return np.array(each) & self.scored_times
+        return self.comparison.trained_on & self.scored_times
 
     @cached_property
     def stations_trained_on(self) -> np.ndarray:

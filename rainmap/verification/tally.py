@@ -1,7 +1,6 @@
 """Counting one day's samples. Only sums are kept, and they add up across days and workers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -57,13 +56,15 @@ class Storm(NamedTuple):
 class DayReader:
     """One day of every input, read when first asked for, and once for all comparisons."""
 
-    def __init__(self, start: pd.Timestamp, inputs: Inputs, maps: Mapping[str, Arrays]) -> None:
-        """`maps` holds, by name, those that are loaded already."""
+    def __init__(
+        self, start: pd.Timestamp, inputs: Inputs, held: Windows, maps: dict[str, Arrays]
+    ) -> None:
+        """`held` are the windows of the maps to read, and `maps` has those loaded, by name."""
         self.whole = Windows(pd.DatetimeIndex([start]), DAY)
         self.windows = split_windows(self.whole, inputs.window)
         self.unreadable = Unreadable()
+        self._inputs, self._held, self._maps = inputs, held, maps
         self._threshold_mm = inputs.threshold_mm
-        self._maps = dict(maps)
         self._days: dict[str, Arrays] = {}
         self._depths: dict[str, np.ndarray] = {}
 
@@ -71,15 +72,38 @@ class DayReader:
         return self.whole if daily else self.windows
 
     def estimate(self, source: Source, comparison: Comparison) -> Estimate:
+        """Each station has the day that begins at its own hour."""
+        found = None
+        for shift, sites in comparison.shifts.items():
+            day = self
+            if shift and not (isinstance(source, Product) and source.window == DAY):
+                day = DayReader(self.whole.starts[0] + shift, self._inputs, self._held, self._maps)
+                day.unreadable = self.unreadable
+            own = day._estimate(source, comparison)
+            if found is not None:
+                pairs = zip(own, found, strict=True)
+                own = Estimate._make(a if a is None else np.where(sites, a, b) for a, b in pairs)
+            found = own
+        assert found is not None
+        return found
+
+    def _estimate(self, source: Source, comparison: Comparison) -> Estimate:
         daily = comparison.is_daily
         if isinstance(source, Product):
             means = comparison.weights[source.name].means
             at_sites = {name: means(maps) for name, maps in self.maps(source, daily).items()}
+            if (left_out := comparison.left_out.get(source.name)) and left_out.merged.any():
+                at_sites = {
+                    name: left_out.in_place_of(self.whole, name, values)
+                    for name, values in at_sites.items()
+                }
             share = at_sites["mask"]
             rain = np.where(np.isnan(share), share, share >= 0.5)
             return Estimate(rain, at_sites.get("amount"), at_sites.get("probability"))
         if isinstance(source, Gauges):
-            mm = source.depth_at(self.times(daily), comparison.stations)
+            assert comparison.stations
+            depth_at = source.shared_depth_at if daily else source.depth_at
+            mm = depth_at(self.times(daily), comparison.stations)
         else:
             if source.name not in self._depths:
                 times = self.times(daily=not source.resolves(self.windows))
@@ -95,11 +119,16 @@ class DayReader:
         """A day is rain if all of it is mapped and a window is rain. It has no probability."""
         name = product.name
         if name not in self._maps:
-            self._maps[name] = product.read(self.windows, product.outputs, self.unreadable)
+            self._maps[name] = product.read(self._held, product.scored_outputs, self.unreadable)
+        first = self._held.starts.searchsorted(self.windows.starts[0], "right") - 1
         if not daily or len(self.windows) == 1:
-            return self._maps[name]
+            steps = slice(first, first + len(self.windows))
+            return {output: values[steps] for output, values in self._maps[name].items()}
         if name not in self._days:
-            day = Observed.of(self._maps[name]).added_up(1)
+            seen = Observed.of(self._maps[name])
+            if self._held.period != self.whole.period:
+                seen = seen.shared(self._held, self.windows, self._threshold_mm)
+            day = seen.added_up(1)
             self._days[name] = {
                 output: values.reshape(1, *product.grid.shape.yx)
                 for output, values in (("mask", day.mask), ("amount", day.amount))
@@ -124,6 +153,9 @@ class Tally:
             for groups in (len(self.times), sites, len(DAYLIGHT), len(RAIN_CLASSES))
         )
         self.amounts: dict[str, AmountSums] = defaultdict(AmountSums)
+        self.unseen_amounts: dict[str, AmountSums] = defaultdict(AmountSums)
+        # Of one day: the reference's mm at each site, and each product's.
+        self.day_mm: tuple[np.ndarray, dict[str, np.ndarray]] | None = None
         self.probabilities: dict[str, ProbabilitySums] = defaultdict(ProbabilitySums)
         across = min(comparison.cells.shape.yx) if comparison.cells else 0
         self.fss_widths = [width for width in _FSS_WIDTHS if width <= across]
@@ -153,6 +185,9 @@ class Tally:
         assert reference.mm is not None
         rain, mm = (np.where(scored, values, np.nan) for values in (reference.rain, reference.mm))
         tally._count(comparison, estimates, rain, mm)
+        if comparison.is_daily:
+            named = zip(comparison.names, estimates, strict=True)
+            tally.day_mm = mm[0], {name: one.mm[0] for name, one in named if one.mm is not None}
         masks = [day.maps(one, comparison.is_daily)["mask"] for one in comparison.products]
         for at in np.flatnonzero((rain == 1).any(axis=1)):
             storm = Storm(
@@ -177,6 +212,8 @@ class Tally:
         self.ever_mapped |= day.ever_mapped
         for name, amounts in day.amounts.items():
             self.amounts[name] += amounts
+        for name, amounts in day.unseen_amounts.items():
+            self.unseen_amounts[name] += amounts
         for name, probabilities in day.probabilities.items():
             self.probabilities[name] += probabilities
         # A chosen storm rules out only the times near it, so no more than these can be needed.
@@ -208,6 +245,9 @@ class Tally:
                 tables[index] = count_by(found, group, tables.shape[1])
             if estimate.mm is not None:
                 self.amounts[name] = AmountSums.of(estimate.mm, mm)
+                if comparison.trained_on.any():
+                    unseen = ~comparison.trained_on[:, self._span].any(axis=0)
+                    self.unseen_amounts[name] = AmountSums.of(estimate.mm[unseen], mm[unseen])
             if estimate.probability is not None:
                 self.probabilities[name] = ProbabilitySums.of(estimate.probability, rain)
             if comparison.cells:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rainmap.core.scores import FEWEST_RAINY_DAYS, Counts, rainy_days
+from rainmap.core.scores import FEWEST_RAINY_DAYS, Counts, rainy_days, ratio
 from rainmap.core.text import counted, joined, listed
 from rainmap.core.windows import DAY, HOUR, MINUTE, Period
 from rainmap.rain import persiann
@@ -76,13 +76,90 @@ def span(low: float, high: float, style: str = ".2f") -> str:
 
 _FEWEST_RAINY_SAMPLES = 20  # for a group to be named as a weakness
 _NOTABLE_CSI_RANGE = 0.05
+_NOTABLE_GAINS = np.array([0.05, 0.1])  # in the RMSE, and in the total
 
 _NOTABLE_LOSS = 0.2  # of the samples in the region
 
 
 def verdict(verification: Verification) -> list[str]:
     """A finding for each reference. Its subject is the first set of maps."""
-    return [" ".join([_skill(card), *_ranking(card)]) for card in verification.leading]
+    findings = []
+    for card in verification.leading:
+        lead, opening = leading_part(card, verification)
+        spans = verification.span_scores(card.comparison.reference.name)
+        sentences = [_skill(lead, opening), *_ranking(lead), *_amounts(lead), *_left_out(card)]
+        if lead is not card:
+            sentences.append(
+                f"With the days trained on, its CSI is {number(card.scores['csi'][0])}."
+            )
+        findings.append(" ".join([*sentences, *_totals(spans, card, every_day=lead is not card)]))
+    return findings
+
+
+def leading_part(card: Scorecard, verification: Verification) -> tuple[Scorecard, str]:
+    """The samples to judge by, and the words that say which they are."""
+    if verification.inputs.test_only or not card.times_trained_on.any():
+        return card, "Against"
+    if card.unseen:
+        return card.unseen, "On days that were not trained on, against"
+    return card, "Only days that were trained on could be scored. On those, against"
+
+
+def total(row: pd.Series) -> str:
+    """Give "91% too wet", of a row of scores."""
+    if not row["mean_observed_mm"]:
+        return "too wet" if row["mean_predicted_mm"] else "right"
+    excess = row["bias_mm"] / row["mean_observed_mm"]
+    if abs(excess) < 0.005:
+        return "right"
+    return f"{abs(excess):.0%} too {'wet' if excess > 0 else 'dry'}"
+
+
+def _amounts(card: Scorecard) -> Iterator[str]:
+    own, *rivals = (row for _, row in card.scores.iterrows())
+    if np.isnan(own["rmse_mm"]):
+        return
+    per_day = DAY / card.comparison.length
+    yield (
+        f"Its total is {total(own)} ({own['mean_predicted_mm'] * per_day:.1f} mm a day against "
+        f"{own['mean_observed_mm'] * per_day:.1f}), and its {adjective(card.comparison.length)} "
+        f"RMSE is {own['rmse_mm']:.1f} mm."
+    )
+    for rival in (one for one in rivals if not np.isnan(one["rmse_mm"])):
+        # Each is a gain as a share: of the larger RMSE, and of the observed rain.
+        gains = ratio(
+            [rival["rmse_mm"] - own["rmse_mm"], abs(rival["bias_mm"]) - abs(own["bias_mm"])],
+            [max(rival["rmse_mm"], own["rmse_mm"]), own["mean_observed_mm"]],
+        )
+        better, worse = (gains > _NOTABLE_GAINS).any(), (-gains > _NOTABLE_GAINS).any()
+        standing = "about as good as"
+        if better != worse:
+            standing = "better than" if better else "worse than"
+        elif better:
+            standing = "partly above and partly below"
+        yield (
+            f"In amounts it is {standing} {title(rival['product'])}, whose total is "
+            f"{total(rival)} and whose RMSE is {rival['rmse_mm']:.1f} mm."
+        )
+
+
+def _totals(spans: pd.DataFrame, card: Scorecard, *, every_day: bool) -> Iterator[str]:
+    own = spans[spans["product"] == card.comparison.names[0]] if len(spans) else spans
+    each = [
+        f"{row['rmse_mm']:.0f} mm for {row['period']}s that average {row['mean_observed_mm']:.0f}"
+        for _, row in own.iterrows()
+    ]
+    if each:
+        yield f"{'Over all days, its' if every_day else 'Its'} RMSE is {joined(each)}."
+
+
+def _left_out(card: Scorecard) -> Iterator[str]:
+    for name, left_out in card.comparison.left_out.items():
+        if merged := int((left_out.merged & card.scored_sites).sum()):
+            yield (
+                f"{merged:,} of the {counted(int(card.scored_sites.sum()), 'gauge')} scored went "
+                f"into {name}, so each of those is scored only as left out of the merging."
+            )
 
 
 def below(min_csi: float, verification: Verification) -> list[str]:
@@ -127,9 +204,9 @@ def weaknesses(card: Scorecard) -> str:
     return name + " ".join(findings).removeprefix("It") if findings else ""
 
 
-def _skill(card: Scorecard) -> str:
+def _skill(card: Scorecard, opening: str) -> str:
     comparison, row = card.comparison, card.scores.iloc[0]
-    subject = f"Against {reference(comparison)}, {row['product']}"
+    subject = f"{opening} {reference(comparison)}, {row['product']}"
     samples = f"{adjective(comparison.length)} samples"
     if np.isnan(row["pod"]):
         return (
@@ -161,13 +238,13 @@ def _ranking(card: Scorecard) -> Iterator[str]:
 
 def _standing(pair: pd.Series) -> str:
     if not pair["difference"]:
-        return "That equals {}."
+        return "It tells rain from dry as well as {}."
     if np.isnan(pair["low"]):
         return "That is above {}." if pair["difference"] > 0 else "That is below {}."
     if pair["low"] > 0:
-        return "It is better than {}, by more than chance."
+        return "In CSI it is better than {}, by more than chance."
     if pair["high"] < 0:
-        return "It is worse than {}, by more than chance."
+        return "In CSI it is worse than {}, by more than chance."
     return "Its difference from {} could be chance."
 
 

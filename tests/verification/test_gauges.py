@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from rainmap import api
-from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.errors import RainmapError
 from rainmap.core.provenance import Split, Station
 from tests.support.map_folders import write_maps
 from tests.support.rain_grids import write_granule, write_imerg
@@ -69,10 +69,8 @@ def test_daily_gauges_are_scored_on_their_own_days(tmp_path):
     scores = api.verify(maps, gauges=gauges, day_start=9)
     assert scores["period"].tolist() == ["1d"]
     assert counts_of(scores, "1d") == (1, 0, 0, 3)
-    with pytest.raises(RainmapError, match=r"begin at 09:00 UTC.*day_start=9"):
-        api.verify(maps, gauges=gauges)
-    with pytest.raises(UsageError, match="multiple of 3h"):
-        api.verify(maps, gauges=gauges, day_start=8)
+    assert counts_of(api.verify(maps, gauges=gauges), "1d") == (1, 0, 0, 3)
+    assert counts_of(api.verify(maps, gauges=gauges, day_start=8), "1d") == (1, 0, 0, 3)
 
 
 def test_gauges_elsewhere_or_at_another_time_get_both_extents(maps):

@@ -70,6 +70,7 @@ def extract(**arguments: Any) -> None:
     type=click.Choice(["window", "day"], case_sensitive=False),
     help="What each frame of a GIF shows.  [default: window]",
 )
+@options.day_start
 @click.option("--boundaries", metavar="FILE", help="A vector file to draw over the map.")
 @options.where
 @options.overwrite
@@ -102,7 +103,7 @@ def _rule_option(setting: Field[Any]) -> options.Decorator:
 @click.option(
     "--allow-unvalidated",
     is_flag=True,
-    help="Give dates from amounts that are not validated there in those months, and mark all output.",
+    help="Give dates from amounts that are not validated on gauges, and mark all output.",
 )
 @options.period
 @options.overwrite

@@ -46,6 +46,7 @@ def _hours(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
     help="PERSIANN-CCS binary files or portal NetCDF. May be repeated.",
 )
 @options.gauge_files
+@options.flags
 @click.option(
     "--reference",
     multiple=True,
@@ -74,7 +75,7 @@ def _hours(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
 def verify(**arguments: Any) -> None:
     """Score maps against IMERG, PERSIANN-CCS and gauges.
 
-    MAPS are output folders of `rainmap predict`. Several are compared on the same samples.
+    MAPS are output folders of `predict` or `merge`. Several are compared on the same samples.
     """
     scores = api.verify(**arguments)
     click.echo(_summary(scores, Path(arguments["output"])))
@@ -87,7 +88,9 @@ def verify(**arguments: Any) -> None:
 
 
 def _summary(scores: "pd.DataFrame", folder: Path) -> str:
-    table = scores[_SHOWN].to_string(index=False, na_rep="", float_format="{:.3f}".format)
+    table = scores[[*_SHOWN, "bias_mm", "rmse_mm"]].to_string(
+        index=False, na_rep="", float_format="{:.3f}".format
+    )
     simulated = []
     if scores["simulated"].any():
         simulated = ["SIMULATED DATA: these scores say nothing of real rain."]

@@ -15,7 +15,7 @@ from rainmap.core.provenance import place_marks
 from rainmap.core.rain import RAIN_THRESHOLD_MM, Places
 from rainmap.core.scores import ratio
 from rainmap.core.text import counted, listed, option
-from rainmap.core.windows import DAY, Period, Windows, overlapping
+from rainmap.core.windows import DAY, Period, Windows, overlapping, time_of_day
 from rainmap.core.workers import bounded_map
 from rainmap.inference.saving import window_map
 from rainmap.maps.bands import BANDS, VALID_FRACTION
@@ -346,4 +346,4 @@ def _apart(one: pd.Timedelta, other: pd.Timedelta) -> pd.Timedelta:
 
 
 def _clock(day_start: pd.Timedelta) -> str:
-    return f"{pd.Timestamp(0) + day_start:%H:%M} UTC"
+    return f"{time_of_day(day_start)} UTC"

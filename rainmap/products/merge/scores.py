@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from rainmap.core.evidence import PlaceScores
 from rainmap.core.rain import is_rain
 from rainmap.core.scores import AmountSums, Counts
 from rainmap.core.text import counted
-from rainmap.maps.records import PlaceScores
 
 MERGED, SATELLITE_ALONE, GAUGES_ALONE = "merged", "satellite alone", "gauges alone"
 

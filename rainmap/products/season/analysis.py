@@ -63,6 +63,8 @@ def from_maps(days: Days, rain_day_mm: float | None = None) -> DailyRain:
         "Model": model,
         "Rain day": f"A day with {rainy} mm or more.",
     }
+    if days.sharing:
+        facts["Days"] = days.sharing
     if days.has_amounts:
         months = (
             name if cells.all() else f"{name} (in part)"
@@ -97,9 +99,7 @@ def _by_day(rain_day_mm: float | None, windows: Windows, seen: Observed) -> Obse
 
 @dataclass(frozen=True, eq=False)
 class Withholding:
-    cells: dict[
-        tuple[int, str], np.ndarray
-    ]  # by a season's year and an event, where it is withheld
+    cells: dict[tuple[int, str], np.ndarray]  # where each year's event is withheld
     reasons: list[str]
     caveat: str | None  # if dates are given from amounts that no gauge bore out
 

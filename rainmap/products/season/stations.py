@@ -14,6 +14,7 @@ from rainmap.core.text import counted, listed, option
 from rainmap.core.windows import (
     DAY,
     HOUR,
+    DayStart,
     Period,
     Windows,
     check_day_start,
@@ -45,7 +46,7 @@ def read_stations(
     series: TableLike | xr.Dataset,
     form: GaugeForm,
     period: Period,
-    day_start: int | None,
+    day_start: DayStart | None,
     rain_day_mm: float,
 ) -> StationRain:
     """A day that is already a total keeps its hours. Finer readings are added up."""
@@ -53,11 +54,12 @@ def read_stations(
         label = f"the {type(series).__name__}"
     else:
         label = tidy(Path(series).name)
-    rain = _side_by_side(series, form, day_start or 0)
-    if day_start is not None and (other := rain.day_starts != day_start * HOUR).any():
+    offset = check_day_start(day_start or 0)
+    rain = _side_by_side(series, form, offset)
+    if day_start is not None and (other := rain.day_starts != offset).any():
         raise UsageError(
             f"{label} has daily totals for {listed(rain.names[other])}, which cannot be cut into "
-            f"days that start at hour {day_start}. Leave out {option('day_start')}."
+            f"days that start at hour {offset / HOUR:g}. Leave out {option('day_start')}."
         )
     wanted = period.holds(rain.dates + rain.day_starts[0])
     if not (held := np.flatnonzero(wanted & (rain.valid == 1).any(axis=1))).size:
@@ -71,12 +73,12 @@ def read_stations(
 
     source = DailyRain(
         title=rain.names[0] if len(rain.names) == 1 else counted(len(rain.names), "station"),
-        origin=f"the maps behind {label}" if rain.unvalidated_months else label,
+        origin=f"the maps behind {label}" if rain.validated is not None else label,
         starts=rain.dates[kept],
         whole_days=slice(0, len(mm)),
         read=read,
         lat=rain.lat,
-        unvalidated_months=rain.unvalidated_months,
+        validated=rain.validated,
         simulated=rain.simulated,
         facts={"Series": label, "Rain day": f"A day with {rain_day_mm:g} mm or more."},
     )
@@ -92,11 +94,11 @@ class _SideBySide:
     mm: np.ndarray  # (day, station): what was seen
     valid: np.ndarray
     simulated: bool
-    unvalidated_months: frozenset[int]
+    validated: np.ndarray | None  # (month from 0, station), for estimates from maps
     unreadable: tuple[str, ...]
 
 
-def _unvalidated_months(sheets: list[Sheet], *, alone: bool) -> frozenset[int]:
+def _validated(sheets: list[Sheet], names: np.ndarray, *, alone: bool) -> np.ndarray | None:
     """Of a table from `extract`, whose estimates must not pass for a gauge's readings."""
     for sheet in sheets:
         if sheet.rows and is_from_maps(sheet.rows.table):
@@ -105,9 +107,12 @@ def _unvalidated_months(sheets: list[Sheet], *, alone: bool) -> frozenset[int]:
                     f"{sheet.source} is a table from `rainmap extract`, not a gauge record. "
                     "Give it alone, or move it away from the gauge files."
                 )
-            starts = pd.DatetimeIndex(sheet.rows.start)
-            return frozenset(starts.month[~_says_validated(sheet.rows.table)])
-    return frozenset()
+            table, station, start = sheet.rows
+            validated, failing = np.ones((12, len(sheet.names)), bool), ~_says_validated(table)
+            validated[pd.DatetimeIndex(start).month[failing] - 1, station[failing]] = False
+            keys = [station_key(name) for name in sheet.names]
+            return validated[:, [keys.index(station_key(name)) for name in names]]
+    return None
 
 
 def _says_validated(table: Table) -> np.ndarray:
@@ -116,8 +121,7 @@ def _says_validated(table: Table) -> np.ndarray:
     return table.test(column, lambda text: text.lower() in ("true", "vrai", "yes", "1"))
 
 
-def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: int) -> _SideBySide:
-    check_day_start(day_start, HOUR)
+def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: pd.Timedelta) -> _SideBySide:
     gauges, sheets = read_record(series, None, form, None, "dated")
     stations = gauges.stations
     if all(sheet.keeps_dates for sheet in sheets):  # such tables keep their order too
@@ -126,7 +130,7 @@ def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: in
     dates = days_touching(gauges.period.padded(DAY)).starts
     # A station with no reading has no hour of its own.
     is_all_daily = gauges.readings.is_daily.all() and gauges.daily
-    usual = next(iter(gauges.daily.values())) if is_all_daily else day_start * HOUR
+    usual = next(iter(gauges.daily.values())) if is_all_daily else day_start
     day_starts = pd.to_timedelta([gauges.daily.get(name, usual) for name in stations.names])
     mm, valid = np.zeros((2, len(dates), len(stations)))
     for number, offset in enumerate(day_starts):
@@ -141,14 +145,14 @@ def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: in
         mm,
         valid,
         gauges.simulated,
-        _unvalidated_months(sheets, alone=not is_path or Path(str(series)).expanduser().is_file()),
+        _validated(sheets, stations.names, alone=not is_path or Path(str(series)).expanduser().is_file()),
         tuple(gauges.unreadable),
     )
 
 
 def _seen(gauges: Gauges, days: Windows, station: Places) -> tuple[np.ndarray, np.ndarray]:
     """Each day's rain and valid share. A day with a gap keeps the hours that it has."""
-    mm = gauges.depth_at(days, station)[:, 0]
+    mm = gauges.shared_depth_at(days, station)[:, 0]
     valid = np.isfinite(mm).astype(float)
     for length in () if station.names[0] in gauges.daily else _PARTS_OF_A_DAY:
         if (broken := np.flatnonzero(valid == 0)).size:

@@ -201,6 +201,21 @@ class Gauges:
         depth = (self._total_before[last + 1] - self._total_before[first]) / _STEPS_PER_MM
         return np.where(whole, depth, np.nan).T
 
+    def shared_depth_at(self, days: Windows, places: Places) -> np.ndarray:
+        """As `depth_at`, but a reading of up to 3 hours that straddles an edge is shared."""
+        numbers = np.array([self._numbers.get(station_key(n), -1) for n in places.names], np.int64)
+        starts = _position(numbers[:, None], days.starts.as_unit("s").asi8)
+        ends = starts + int(days.length.total_seconds())
+        first = (np.searchsorted(self._starts, starts, "right") - 1).clip(0)
+        last = np.searchsorted(self._ends, ends).clip(max=len(self._ends) - 1)
+        whole = self._unbroken_run[first] == self._unbroken_run[last]
+        depth = (self._total_before[last + 1] - self._total_before[first]) / _STEPS_PER_MM
+        for at, outside in ((first, starts - self._starts[first]), (last, self._ends[last] - ends)):
+            length = self._ends[at] - self._starts[at]
+            whole &= (outside == 0) | ((outside > 0) & (outside < length) & (length <= 3 * HOUR_S))
+            depth -= self.readings.mm[at] * outside / length
+        return np.where(whole, depth.clip(0), np.nan).T
+
     def station_table(self) -> pd.DataFrame:
         """Give `station, year, gap_percent, rain_events, rain_mm, windows, rainy_windows`.
 
