@@ -46,7 +46,7 @@ class PlaceScores(BaseModel, frozen=True):
 
 def scores_by_place(days: pd.DataFrame) -> list[PlaceScores]:
     """From rows of `lon, lat, start, predicted, observed`. Gauges at one spot count as one."""
-    days = days.dropna().assign(x=days["lon"].round(2), y=days["lat"].round(2))
+    days = days.assign(x=days["lon"].round(2), y=days["lat"].round(2)).dropna()
     days = days.drop_duplicates(["x", "y", "start"])
     edges = (np.floor(days[axis]).astype(int) for axis in ("lon", "lat"))
     groups = days.groupby([*edges, days["start"].dt.year, days["start"].dt.month])

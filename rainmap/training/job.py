@@ -156,8 +156,10 @@ def _with_checked_gauges(job: Job, record: Gauges, flags: FlagsLike) -> Job:
     samples, (labels, rows) = job.samples, job.sources[-1]
     mapped = np.full(len(samples.mm), np.nan)
     if job.base and "amount" in job.base.outputs:
+        judge = job.base.name
         mapped[rows] = job.predict(job.base, rows)["amount"]
     else:
+        judge = f"{_MM_PER_COLD_HOUR:g} mm for each hour of cloud under {COLD_K:g} K"
         cold_hours = (samples.kelvin[rows] < COLD_K).mean(axis=1) * (samples.window / HOUR)
         mapped[rows] = cold_hours * _MM_PER_COLD_HOUR
 
@@ -180,6 +182,8 @@ def _with_checked_gauges(job: Job, record: Gauges, flags: FlagsLike) -> Job:
         mm[own] = clean.depth_at(windows, samples.places[np.array([place])])[:, 0]
     samples = replace(samples, mm=mm, rain=is_rain(mm, job.card.rain_threshold_mm))
     labels = replace(labels, source=clean)
+    if checked.warnings:
+        checked.warnings[-1] += f" The satellite's rain here is that of {judge}."
     for note in (*checked.notes, *wrong_clocks(samples, labels, rows)):
         logger.warning("%s", note)
     return replace(job, samples=samples, sources=[*job.sources[:-1], (labels, rows)])

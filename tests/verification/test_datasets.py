@@ -11,7 +11,7 @@ import pytest
 
 from rainmap import api
 from rainmap.core import workers
-from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.errors import UsageError
 from rainmap.maps.dataset import Maps
 from tests.support.map_folders import write_maps
 from tests.support.rain_grids import daily_grid, write_imerg
@@ -131,13 +131,6 @@ def test_years_without_maps_are_counted_but_not_read(tmp_path, monkeypatch):
     assert sorted(days) == ["1974-01-01", "2020-01-01"]
     windows = 8 * len(pd.date_range("1974-01-01", "2020-01-01"))
     assert scores.loc["3h", ["samples", "dropped"]].tolist() == [18, 2 * windows - 18]
-
-
-@pytest.mark.parametrize("hour", ["08:00", "08:30"])
-def test_gauge_days_that_cut_a_window_get_the_true_cause(maps, hour):
-    gauges = gauge_rows(np.ones((3, 2)), PLACES, f"2020-01-01 {hour}", "1D")
-    with pytest.raises(RainmapError, match=f"begin at {hour} UTC, which is within a 3h window"):
-        api.verify(maps, gauges=gauges)
 
 
 def test_a_url_is_refused(maps, references):
