@@ -121,7 +121,9 @@ def _says_validated(table: Table) -> np.ndarray:
     return table.test(column, lambda text: text.lower() in ("true", "vrai", "yes", "1"))
 
 
-def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: pd.Timedelta) -> _SideBySide:
+def _side_by_side(
+    series: TableLike | xr.Dataset, form: GaugeForm, day_start: pd.Timedelta
+) -> _SideBySide:
     gauges, sheets = read_record(series, None, form, None, "dated")
     stations = gauges.stations
     if all(sheet.keeps_dates for sheet in sheets):  # such tables keep their order too
@@ -145,7 +147,9 @@ def _side_by_side(series: TableLike | xr.Dataset, form: GaugeForm, day_start: pd
         mm,
         valid,
         gauges.simulated,
-        _validated(sheets, stations.names, alone=not is_path or Path(str(series)).expanduser().is_file()),
+        _validated(
+            sheets, stations.names, alone=not is_path or Path(str(series)).expanduser().is_file()
+        ),
         tuple(gauges.unreadable),
     )
 
