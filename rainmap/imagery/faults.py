@@ -29,30 +29,20 @@ from rainmap.imagery.samples import (
     zigzag_of,
 )
 
+Test = Callable[[Images], Iterator[Finding]]
+
 _RUN = 33  # pixels along an edge
 _COLD_K = 185  # cloud tops reach it only by degrees
 _BYTE_FILL = 255
 _SIDES = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])[..., None]  # rows, then columns
 
 
-def tests_for(channel: str) -> list[Callable[[Images], Iterator[Finding]]]:
+def tests_for(channel: str) -> list[Test]:
     """In the order in which to hide what they find: faults of one image come before jumps."""
     if channel == "IR_039":  # fires, glint and noise in cold cloud are real there
         return [_constant, stuck_frames]
-    across = partial(_edges, turned=True)
-    return [
-        _constant,
-        stuck_frames,
-        _garbage,
-        _edges,
-        across,
-        _noise,
-        _fills,
-        _specks,
-        offsets,
-        spikes,
-        lasting_jumps,
-    ]
+    marks: list[Test] = [_garbage, _edges, partial(_edges, turned=True), _noise, _fills, _specks]
+    return [_constant, stuck_frames, *marks, spikes, offsets, lasting_jumps]
 
 
 def _constant(images: Images) -> Iterator[Finding]:

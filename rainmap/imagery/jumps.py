@@ -27,9 +27,11 @@ _SHIFT_K = 11  # of a whole scene, in half an hour
 
 
 def does_not_follow(before: np.ndarray, image: np.ndarray) -> bool:
-    """Whether part of an image is stuck on the one before it, or all has leapt to great heat."""
+    """Whether part of an image is stuck on the one before it, or most of it is far warmer."""
     pair = np.stack([one[::AREA_STEP, ::AREA_STEP] for one in (before, image)])
-    return bool(_stuck_cells(pair).any() or (_hot(pair[1]) and _shifts(pair)[0] > _SHIFT_K))
+    warming = pair[1] - pair[0]
+    leaps = np.count_nonzero(warming > _SHIFT_K) > np.count_nonzero(warming <= _SHIFT_K)
+    return bool(leaps or _stuck_cells(pair).any())
 
 
 def stuck_frames(images: Images) -> Iterator[Finding]:
@@ -149,7 +151,7 @@ def lasting_jumps(images: Images) -> Iterator[Finding]:
     holed = missing > missing.min(axis=0) + 12
     links[holed[1:] | holed[:-1]] = np.nan
     broken = breaks()
-    broken[_storms(images.sample[present], broken.any(axis=(1, 2)))] = False
+    broken[_storms(images.sample[present], np.asarray(broken.any(axis=(1, 2))))] = False
     odd = np.insert(np.cumsum(broken, axis=0) % 2 == 1, 0, False, axis=0)
     surplus = 2 * odd.sum(axis=0) - len(odd)
     cells = np.zeros((len(kelvin), *surplus.shape), bool)

@@ -93,6 +93,8 @@ def test_a_window_that_leaps_to_great_heat_is_nodata_and_the_one_before_is_spare
     batch = prepared(kelvin, starts=SLOTS[::6])
     assert [list(gaps.screened) for gaps in batch.gaps] == [[], SLOTS[6:]]
     assert (batch.valid[0].all(), batch.valid[1].any()) == (True, False)
+    under_the_storm = prepared(kelvin, slice(44, 48), slice(54, 58), starts=SLOTS[6:7])
+    assert not under_the_storm.valid.any()
 
 
 def test_a_warm_band_that_lasts_is_nodata():
