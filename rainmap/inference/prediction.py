@@ -1,6 +1,7 @@
 """A prediction: what is to be mapped, and how the work is cut up. Nothing of that changes a map."""
 
 import datetime as dt
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -38,6 +39,7 @@ from rainmap.maps.records import (
     RunRecord,
 )
 from rainmap.maps.writer import FolderWriter, Outcome, writing
+from rainmap.models.devices import torch_threads
 from rainmap.models.model import COLD_CLOUD, Model
 
 if TYPE_CHECKING:
@@ -127,7 +129,10 @@ class Prediction:
     ) -> tuple[FolderWriter, Outcome]:
         """Map the windows that the folder lacks, or has from other images."""
         mapper, wanted = replace(self.mapper, redo=overwrite), self.run.with_formats(formats)
-        with writing(folder, wanted, mapper.model.save, overwrite=overwrite) as writer:
+        with (
+            writing(folder, wanted, mapper.model.save, overwrite=overwrite) as writer,
+            torch_threads(1),
+        ):
             writer.prepare(self.windows, self._mappable())
             due = self._due(writer, overwrite)
             windows = Windows(pd.DatetimeIndex(list(due), dtype="M8[ns]"), self.windows.length)
@@ -205,8 +210,9 @@ class Prediction:
         """Jobs shrink towards the end, so that the workers finish together."""
         first = 0
         while left := len(windows) - first:
-            share = left if self.mapper.device.startswith("cuda") else left // (2 * pool.slots)
-            some = windows[first : first + max(min(share, self.windows_per_job), 1)]
+            is_shared = pool.slots > 1 and not self.mapper.device.startswith("cuda")
+            share = math.ceil(left / (1.5 * pool.slots)) if is_shared else left
+            some = windows[first : first + min(share, self.windows_per_job)]
             known = {start: fingerprints[start] for start in some.starts.to_pydatetime()}
             yield self.job(some, pool.threads_for(left), fingerprints=known)
             first += len(some)

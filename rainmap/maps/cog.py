@@ -1,6 +1,6 @@
 """The one writer of cloud-optimised GeoTIFFs.
 
-GDAL describes the raster: its projection, tags and colours. The tiles are laid out here, because
+GDAL describes the raster: its projection, nodata and colours. The tiles are laid out here, because
 GDAL cannot be given compressed ones, and compressing them itself took a quarter of a run.
 """
 
@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
+from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
-import rasterio
 from isal import isal_zlib
 from odc.geo.geobox import GeoBox
 from rasterio.io import MemoryFile
@@ -23,6 +23,7 @@ Fields = dict[int, tuple[int, int, bytes]]  # a TIFF directory: by tag, the type
 
 _TILE = 256
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _TILE_OFFSETS, _TILE_SIZES, _NODATA = 254, 256, 257, 324, 325, 42113
+_METADATA = 42112
 _FIRST_PRIVATE_TAG = 32768  # from here on are the projection and the tags, which overviews lack
 _LONG = 4
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, _LONG: 4, 5: 8, 12: 8}
@@ -48,7 +49,7 @@ def encode_cog(values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, 
     while max(levels[-1].shape) > _TILE:
         levels.append(levels[-1][::2, ::2])
     tiles = [_tiles(level, band.nodata) for level in levels]
-    described = _describe(grid, band, tags)
+    described = _with_tags(_describe(grid, band), tags)
     overview = {t: f for t, f in described.items() if t < _FIRST_PRIVATE_TAG or t == _NODATA}
     directories = [described] + [overview | {_SUBFILE_TYPE: _longs(1)} for _ in levels[1:]]
     for fields, level, own in zip(directories, levels, tiles, strict=True):
@@ -81,7 +82,19 @@ def _tiles(level: np.ndarray, nodata: float) -> list[bytes]:
     return tiles
 
 
-def _describe(grid: GeoBox, band: Band, tags: Mapping[str, str]) -> Fields:
+def _with_tags(fields: Fields, tags: Mapping[str, str]) -> Fields:
+    """GDAL keeps its tags as XML, in which it escapes each value twice."""
+    items = "".join(
+        f"  <Item name={quoteattr(name)}>{escape(escape(str(value)))}</Item>\n"
+        for name, value in tags.items()
+    )
+    kind, _, xml = fields[_METADATA]
+    xml = xml.replace(b"</GDALMetadata>", f"{items}</GDALMetadata>".encode(errors="replace"))
+    return fields | {_METADATA: (kind, len(xml), xml)}
+
+
+@lru_cache
+def _describe(grid: GeoBox, band: Band) -> Fields:
     """The directory that GDAL writes for the grid's first pixel."""
     with MemoryFile() as memory:
         with memory.open(
@@ -91,7 +104,7 @@ def _describe(grid: GeoBox, band: Band, tags: Mapping[str, str]) -> Fields:
             count=1,
             dtype=band.dtype,
             nodata=band.nodata,
-            crs=_rasterio_crs(str(grid.crs)),
+            crs=str(grid.crs),
             transform=grid.affine,
             compress="deflate",
             tiled=True,
@@ -101,7 +114,6 @@ def _describe(grid: GeoBox, band: Band, tags: Mapping[str, str]) -> Fields:
             endianness="little",
         ) as raster:
             raster.set_band_description(1, band.description)
-            raster.update_tags(**tags)
             if band.classes:
                 raster.write_colormap(1, band.palette)
             else:
@@ -133,8 +145,3 @@ def _encode(fields: Fields, start: int, next_start: int) -> bytes:
 
 def _longs(*numbers: int) -> tuple[int, int, bytes]:
     return _LONG, len(numbers), struct.pack(f"<{len(numbers)}I", *numbers)
-
-
-@lru_cache
-def _rasterio_crs(crs: str) -> rasterio.CRS:
-    return rasterio.CRS.from_user_input(crs)

@@ -53,6 +53,9 @@ def resolve_device(name: str) -> torch.device:
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Each thread has its own count, but a new thread starts with whichever was set last."""
+    if _defaults and torch.get_num_threads() == count:  # as an outer block has set it
+        yield
+        return
     with _settings_lock:
         before = torch.get_num_threads()
         _defaults.append(_defaults[0] if _defaults else _on_new_thread(torch.get_num_threads))

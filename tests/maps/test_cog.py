@@ -13,6 +13,7 @@ DEPTH = Band("depth", "Rain <depth>", "mm")
 STATE = Band(
     "state", "State", classes=(Category(0, 'dry & "hot"', "#ffeedd"), Category(3, "wet", "#000080"))
 )
+NOTE = '<a & "b"> &amp; Bɔlga'
 
 
 def grid_of(height, width):
@@ -23,7 +24,7 @@ def grid_of(height, width):
 @pytest.mark.parametrize("band", [DEPTH, STATE])
 def test_any_size_is_a_valid_cog_with_the_same_values(tmp_path, shape, band):
     values = np.random.default_rng(0).choice([0, 3, band.nodata], shape).astype(band.dtype)
-    write_cog(path := tmp_path / "a.tif", values, grid_of(*shape), band, {"note": "<a & b>"})
+    write_cog(path := tmp_path / "a.tif", values, grid_of(*shape), band, {"note": NOTE})
     assert cog_validate(path, strict=True, quiet=True) == (True, [], [])
     with rasterio.open(path) as raster:
         np.testing.assert_array_equal(raster.read(1), values)
@@ -33,7 +34,7 @@ def test_any_size_is_a_valid_cog_with_the_same_values(tmp_path, shape, band):
         assert raster.transform[:6] == (0.025, 0, -3, 0, -0.025, 11)
         assert raster.descriptions == (band.description,)
         assert raster.units == (None if band.classes else "mm",)
-        assert raster.tags()["note"] == "<a & b>"
+        assert raster.tags()["note"] == NOTE
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.qml", "a.tif"]
 
 

@@ -29,6 +29,8 @@ _EMPTY_MM = 1e-4  # what rounding can leave after months of sums
 
 
 class State(IntEnum):
+    """Why a date is, or is not, given. docs/season.md lists the numbers."""
+
     FOUND = 1
     PROVISIONAL = 2  # the days that could make it a false start have not all passed
     NOT_YET = 3  # none so far, and the search is still open
