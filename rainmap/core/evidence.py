@@ -112,6 +112,10 @@ class Evidence:
                 before = near[box][month]
                 near[box][month] = before.joined(pool, before.gauges + pool.gauges)
         self._faults = {box: _faults(pools) for box, pools in near.items()}
+        sizes = {
+            (box, month): pool.amounts.count for box in near for month, pool in near[box].items()
+        }
+        self._best_known = max(sizes, key=sizes.__getitem__, default=None)
         self._elsewhere = _NONE_NEAR if scores else _NO_SCORES
 
     def validated(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
@@ -143,8 +147,7 @@ class Evidence:
         if areas := self.areas():
             months = joined(calendar.month_name[month] for month in areas)
             return f"Its amounts are validated near some or all of the gauges in {months}."
-        pooled = Counter(fault for own in self._faults.values() for fault in own.values())
-        why = max(pooled, key=pooled.__getitem__, default=_NO_SCORES)
+        why = self._fault(*self._best_known) if self._best_known else _NO_SCORES
         return f"Its amounts are not validated, so `season` will withhold dates: {why}."
 
     def _fault(self, box: Box, month: int) -> str | None:

@@ -162,13 +162,13 @@ def verdict(scores: list[dict[str, Any]], *, from_gauges_alone: bool = False) ->
     """Plain words on the last split that has enough rain to judge by."""
     windows = [row for row in scores if row["split"] != DAILY]
     days = [row for row in scores if row["split"] == DAILY]
-    pairs = [row for row in windows if row["product"] != START]
+    pairs = [row for row in windows if row.get("product") != START]
     first = _against_cold_cloud(pairs, from_gauges_alone=from_gauges_alone)
     return " ".join(filter(None, [first, _against_start(windows), _against_start(days)]))
 
 
 def _against_start(scores: list[dict[str, Any]]) -> str:
-    starts = [row for row in scores if row["product"] == START]
+    starts = [row for row in scores if row.get("product") == START]
     if not starts:
         return ""
     enough = [row for row in starts if _rainy(row) >= FEWEST_RAINY_WINDOWS]

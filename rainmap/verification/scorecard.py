@@ -81,7 +81,7 @@ class Scorecard(Tally):
 
         None unless there are times of both kinds.
         """
-        trained = self.times_trained_on.any(axis=0)
+        trained = self.times_trained_on.sum(axis=0) > 0
         if not trained.any() or not (self.scored_times & ~trained).any():
             return None
         card = Scorecard(self.comparison)

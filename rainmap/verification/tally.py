@@ -82,7 +82,9 @@ class DayReader:
             own = day._estimate(source, comparison)
             if found is not None:
                 pairs = zip(own, found, strict=True)
-                own = Estimate._make(a if a is None else np.where(sites, a, b) for a, b in pairs)
+                own = Estimate._make(
+                    None if a is None or b is None else np.where(sites, a, b) for a, b in pairs
+                )
             found = own
         assert found is not None
         return found

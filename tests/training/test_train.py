@@ -178,7 +178,9 @@ def test_a_search_reads_each_image_once_and_resumes(tmp_path, monkeypatch, caplo
     with caplog.at_level("INFO", "rainmap"):
         second = tune(3)
 
-    assert [message[:2] for message in caplog.messages] == ["Re", "F1"]
+    said = [message.split()[:2] for message in caplog.messages]
+    assert said[:2] == [["The", "whole"], ["Resuming", "after"]]  # the network is drier than cloud
+    assert [words[0] for words in said[2:]] == ["F1"]
     assert list(second.trials["f1"][:2]) == list(first.trials["f1"])
     saved = pd.read_csv(tmp_path / "m.search/trials.csv")
     assert list(saved["parameters"]) == [63 * hidden + 2 for hidden in (2, 4, 8)]
