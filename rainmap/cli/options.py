@@ -76,6 +76,11 @@ day_start = click.option(
     metavar="TIME",
     help="When a day begins, in UTC: 6, or 08:30.  [default: 0, or when the data's own days do]",
 )
+map_format = click.option(
+    "--format",
+    type=click.Choice(["geotiff", "netcdf"], case_sensitive=False),
+    help="Write only this format.  [default: both]",
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 
 

@@ -20,11 +20,7 @@ _SHOWN = ("product", "readings", "mean_observed_mm", "mean_predicted_mm", "rmse_
 @options.output("DIR", "The folder for the daily maps.")
 @options.day_start
 @options.period
-@click.option(
-    "--format",
-    type=click.Choice(["geotiff", "netcdf"], case_sensitive=False),
-    help="Write only this format.  [default: both]",
-)
+@options.map_format
 @click.option(
     "--cdt", is_flag=True, help="Also write NetCDF for the Climate Data Tool, in DIR/cdt."
 )

@@ -20,11 +20,7 @@ from rainmap.cli.output import exit_if_unreadable
     "--window", metavar="W", help="Window length for cold-cloud, such as 1h.  [default: 3h]"
 )
 @options.period
-@click.option(
-    "--format",
-    type=click.Choice(["geotiff", "netcdf"], case_sensitive=False),
-    help="Write only this format.  [default: both]",
-)
+@options.map_format
 @click.option(
     "--grid",
     type=click.Choice(["latlon", "native"], case_sensitive=False),
