@@ -1,9 +1,11 @@
 """Progress bars on standard error. They are off unless the caller asks for them."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+_REDRAW_SECONDS = 0.1
 _shown = ContextVar("progress_shown", default=False)
 
 
@@ -30,6 +32,16 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         console=stderr,
         disable=not (_shown.get() and total),
         redirect_stdout=False,
+        auto_refresh=False,  # its thread would keep workers from being forked
     ) as bars:
         task = bars.add_task(description, total=total)
-        yield lambda steps: bars.advance(task, steps)
+        drawn = time.monotonic()
+
+        def advance(steps: int) -> None:
+            nonlocal drawn
+            bars.advance(task, steps)
+            if time.monotonic() - drawn > _REDRAW_SECONDS:
+                bars.refresh()
+                drawn = time.monotonic()
+
+        yield advance

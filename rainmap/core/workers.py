@@ -1,16 +1,24 @@
 """Using every core, with only a few tasks under way, so that memory stays flat."""
 
 import ctypes
+import multiprocessing
 import os
 import pickle
 import platform
 import queue
 import signal
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import cloudpickle
@@ -26,6 +34,8 @@ Result = TypeVar("Result")
 _PROCESS_BYTES = 2**30  # what one process needs, with its own libraries and its task
 _TRIAL_SECONDS = 2.0  # of running on threads, before judging how well they do
 _WORTH_PROCESSES_SECONDS = 15.0  # of work left: each process first imports its libraries
+_WORTH_FORKING_SECONDS = 0.4
+_IDLE = ("concurrent.futures.thread", "_worker")  # where a pool's thread waits
 _BUSY_ENOUGH = 0.8  # of the threads' time
 
 # mallopt's number for each, its variable, our value, and the one at which glibc would settle.
@@ -86,7 +96,7 @@ class Workers(Generic[Item, Result]):
 
     Threads start at once and share memory, so they come first. Given the number of `tasks`, a
     long job moves to processes if its threads are waiting for one another. `work` is then sent
-    once to each, and the caller's script needs no `__main__` guard.
+    once to each, and the caller's script needs no `__main__` guard. `fork` gets processes at once.
     """
 
     def __init__(
@@ -118,6 +128,13 @@ class Workers(Generic[Item, Result]):
             return self._processes.submit(_call, item)
         return self._threads.submit(self._counted, item)
 
+    def fork(self) -> Self:
+        """Use copies of this process, which start in a moment, if that is safe."""
+        if self.count > 1 and _can_fork():
+            context, self._tasks = multiprocessing.get_context("fork"), None
+            self._processes = ProcessPoolExecutor(self.count, context, _start, (self._work,))
+        return self
+
     def use_processes(self) -> None:
         self._tasks = None
         try:
@@ -133,8 +150,10 @@ class Workers(Generic[Item, Result]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._processes:
-            self._processes.shutdown(kill_workers=error is not None)  # type: ignore[call-arg]
+        if isinstance(self._processes, loky.ProcessPoolExecutor):
+            self._processes.shutdown(kill_workers=error is not None)
+        elif self._processes:
+            self._processes.shutdown(cancel_futures=True)
         self._threads.shutdown(cancel_futures=True)
         _pools.remove(self)
         if not _pools:
@@ -179,27 +198,46 @@ def bounded_map(
 
     Allow `processes` only where `work` is small to send, and all that it does is in its result.
     """
-    tasks = len(items) if processes and isinstance(items, Sized) else None
-    with Workers(work, workers_for(task_bytes), tasks) as workers:
-        yield from workers.map(items)
+    count = workers_for(task_bytes)
+    if not (processes and isinstance(items, Sequence) and len(items) > 2 * count):
+        with Workers(work, count) as workers:
+            yield from workers.map(items)
+        return
+    began, first = time.monotonic(), work(items[0])
+    seconds = (time.monotonic() - began) * len(items)
+    yield first
+    with Workers(work, count, len(items)) as workers:
+        yield from (workers.fork() if seconds > _WORTH_FORKING_SECONDS else workers).map(items[1:])
 
 
 def workers_for(task_bytes: int) -> int:
     return max(min(core_count(), memory_bytes() // 4 // task_bytes), 1)
 
 
-def _start(work: bytes) -> None:
+def _can_fork() -> bool:
+    """A lock that another thread held would stay held in the copy, so none may be at work.
+
+    Those of an idle pool, such as dask leaves, wait for a task and hold nothing.
+    """
+    others = (f for ident, f in sys._current_frames().items() if ident != threading.get_ident())
+    is_alone = all(
+        (frame.f_globals.get("__name__"), frame.f_code.co_name) == _IDLE for frame in others
+    )
+    return sys.platform == "linux" and is_alone and not multiprocessing.current_process().daemon
+
+
+def _start(work: bytes | Callable) -> None:
     global _work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     keep_freed_memory(True)
-    _work = pickle.loads(work)
+    _work = pickle.loads(work) if isinstance(work, bytes) else work
 
 
 def _end_with(parent: int) -> None:
     """A worker would otherwise outlive a killed run, and go on writing."""
     while os.getppid() == parent:
-        time.sleep(0.2)
+        time.sleep(0.05)
     os._exit(1)
 
 

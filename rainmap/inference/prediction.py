@@ -39,12 +39,14 @@ from rainmap.maps.records import (
     RunRecord,
 )
 from rainmap.maps.writer import FolderWriter, Outcome, writing
+from rainmap.models.architectures import ARCHITECTURES
 from rainmap.models.devices import torch_threads
 from rainmap.models.model import COLD_CLOUD, Model
 
 if TYPE_CHECKING:
     from rainmap.inference.cluster import Scheduler
 
+_FORK_WINDOWS = 6  # for each worker
 _DENSE_TILE = 384  # the margin adds little to this, and a tile still suits the cache
 _SLIDING_TILE = 32  # patches share no work, so small tiles are free, and keep every thread busy
 # The most windows in a job, and the most bytes of imagery unless one window alone is more.
@@ -227,7 +229,13 @@ class Prediction:
             return on_cluster(scheduler, work, job_bytes, self.shared_paths(writer.stage.folder))
         # A process of its own would take its own share of a GPU's memory.
         tasks = len(windows) // self.windows_per_job if self.mapper.device == "cpu" else None
-        return Workers(work, workers_for(job_bytes), tasks)
+        workers = Workers(work, workers_for(job_bytes), tasks)
+        # Starting a copy costs about what a small window does. Copies suit neither a user's own
+        # objects, which may keep state, nor windows that are too few to share out.
+        is_own = self.imagery.fingerprints_read_pixels or self.run.model.arch not in ARCHITECTURES
+        if tasks is None or is_own or len(windows) < _FORK_WINDOWS * workers.count:
+            return workers
+        return workers.fork()
 
     def shared_paths(self, *others: Path) -> list[str]:
         """What a cluster's workers must be able to see."""

@@ -6,6 +6,7 @@ GDAL cannot be given compressed ones, and compressing them itself took a quarter
 
 import struct
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -49,7 +50,7 @@ def encode_cog(values: np.ndarray, grid: GeoBox, band: Band, tags: Mapping[str, 
     while max(levels[-1].shape) > _TILE:
         levels.append(levels[-1][::2, ::2])
     tiles = [_tiles(level, band.nodata) for level in levels]
-    described = _with_tags(_describe(grid, band), tags)
+    described = _with_tags(_describe(grid, replace(band, ramp=())), tags)
     overview = {t: f for t, f in described.items() if t < _FIRST_PRIVATE_TAG or t == _NODATA}
     directories = [described] + [overview | {_SUBFILE_TYPE: _longs(1)} for _ in levels[1:]]
     for fields, level, own in zip(directories, levels, tiles, strict=True):
