@@ -18,7 +18,8 @@ from rainmap.imagery.opening import discover, open_imagery
 from rainmap.maps.dataset import Maps
 from rainmap.maps.store import FolderPaths
 from rainmap.rain.gauges.form import FormLike
-from rainmap.rain.gauges.reader import GAUGE_SUFFIXES, read_gauges
+from rainmap.rain.gauges.reader import GAUGE_SUFFIXES, OnlyPositionsError, read_gauges
+from rainmap.rain.gauges.stations import place_names, places_in, read_place_table
 from rainmap.rain.imerg import open_imerg
 from rainmap.rain.tables.reader import TableLike
 
@@ -29,7 +30,7 @@ _PARTS_OF_MAPS = ("run.json", "netcdf", "geotiff", "stac", "records")
 def info(
     path: PathLike, *, stations: TableLike | None = None, gauge_form: FormLike = None
 ) -> dict[str, Any]:
-    """Describe imagery, a cube, a model, a folder of maps, gauge files or IMERG.
+    """Describe imagery, a cube, a model, a folder of maps, gauges, a list of stations or IMERG.
 
     Args:
         path: A file, folder or glob, the URL of Zarr imagery, or the name of a built-in model.
@@ -60,7 +61,12 @@ def info(
     if (report := local / "report.html").is_file():  # whose tables would be taken for gauges
         raise RainmapError(f"{local} holds results, which its report describes. Open {report}.")
     if any(file.lower().endswith(GAUGE_SUFFIXES) for file in files):
-        return _describe_gauges(path, stations, gauge_form)
+        try:
+            return _describe_gauges(path, stations, gauge_form)
+        except OnlyPositionsError:
+            if len(files) > 1 or not (facts := _describe_stations(files[0])):
+                raise
+            return facts
     return _describe_imagery(path)  # whose reader has the most useful thing to say
 
 
@@ -174,6 +180,25 @@ def _describe_gauges(paths: Paths, stations: TableLike | None, form: FormLike) -
         "rainy_windows": int(table["rainy_windows"].sum()),
         "station_table": json.loads(table.to_json(orient="records")),
         "unreadable": gauges.unreadable,
+    }
+
+
+def _describe_stations(path: PathLike) -> dict[str, Any] | None:
+    """None if most rows repeat a name: those are readings that were not understood."""
+    table = read_place_table(path)
+    names = place_names(table)
+    places = places_in(table, names)
+    if not len(places) or len(set(names)) <= len(names) / 2:
+        return None
+    return {
+        "kind": "stations",
+        "stations": list(dict.fromkeys(names)),
+        "without_coordinates": sorted(set(names) - set(places.names)),
+        "positions": [
+            {"station": name, "lat": round(float(lat), 5), "lon": round(float(lon), 5)}
+            for name, lat, lon in zip(places.names, places.lat, places.lon, strict=True)
+        ],
+        "unreadable": [],
     }
 
 

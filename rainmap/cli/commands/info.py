@@ -29,6 +29,7 @@ _TABLES = {
     "scores": output.of_scores,
     "station_table": lambda rows: output.of_rows(rows, digits=2),
     "products": output.of_rows,
+    "positions": lambda rows: output.of_rows(rows, digits=4),
 }
 _ONLY_IN_JSON = ("settings", "unreadable", "validated_squares")
 

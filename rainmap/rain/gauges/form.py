@@ -23,6 +23,7 @@ UNITS: dict[str, tuple[float, int | None]] = {
     "in/h": (25.4, 3600),
     "mm/day": (1, 86400),
 }
+BUCKETS = ("0.1mm", "0.2mm", "0.5mm", "0.01in")
 CHOICES = {
     "units": tuple(UNITS),
     "date_order": ("dmy", "mdy", "ymd"),

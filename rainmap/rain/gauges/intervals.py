@@ -16,8 +16,16 @@ from scipy import ndimage
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import counted, listed
 from rainmap.rain.gauges.form import GaugeForm, form_option
-from rainmap.rain.gauges.layout import Convention
-from rainmap.rain.gauges.record import DAY_S, HOUR_S, MINUTE_S, REJECTED, Readings, record_mm
+from rainmap.rain.gauges.layout import Convention, Sheet
+from rainmap.rain.gauges.record import (
+    DAY_S,
+    HOUR_S,
+    MINUTE_S,
+    REJECTED,
+    Readings,
+    record_mm,
+    station_key,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +45,8 @@ _REPORTS = {
     "tips": "Took the time between tips as dry in %s of single tips, at %s",
     "conflict": "Left out %s given twice with different values, at %s",
     "flagged": "Left out %s flagged as bad, at %s",
-    "together": "Left out %s that may hold the rain of unread days, at %s",
+    "together": "Left out %s that may hold the rain of unread days, at %s. If each is one day's "
+    "rain, add a column headed `days`, with 1 in every row",
     "impossible": "Left out %s above the world's record rainfall, at %s",
     "overlap": "Left out %s overlapping finer ones, at %s",
 }
@@ -203,8 +212,10 @@ def looks_like_counter(own: Readings, *, may_stick: bool = False) -> bool:
 class Cleaner:
     """Works out intervals, and keeps count of what it had to change."""
 
-    def __init__(self, names: Sequence[str], form: GaugeForm, source: str) -> None:
-        self._names, self._form, self._source = names, form, source
+    def __init__(
+        self, names: Sequence[str], form: GaugeForm, source: str, sheets: Sequence[Sheet]
+    ) -> None:
+        self._names, self._form, self._source, self._sheets = names, form, source, sheets
         self._changed: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def clean(self, batches: Mapping[Convention, Sequence[Readings]]) -> Readings:
@@ -238,7 +249,10 @@ class Cleaner:
                     regular[convention].append(rows)
                     continue
                 for own in rows[np.lexsort((rows.mm, rows.end, rows.station))].by_station():
-                    if (totals := from_tips(own, counter=bool(self._form.counter))) is None:
+                    totals = from_tips(own, counter=bool(self._form.counter))
+                    if totals is None and self._form.counter is None:
+                        totals = from_tips(own, counter=True)  # no rain rises by a bucket a row
+                    if totals is None:
                         regular[convention].append(own)
                     else:
                         regular[Convention("both", are_depths=True)].append(totals)
@@ -259,15 +273,22 @@ class Cleaner:
         troubled = counts > np.bincount(rows.station, high > 0) / 10
         if counts[troubled].sum() > _FEW_CONFLICTS:
             first = np.argmax(conflicts & troubled[rows.station])
+            name = self._names[rows.station[first]]
             raise RainmapError(
                 f"{self._source}: {counted(int(conflicts.sum()), 'stamp')} have two different "
-                f"values, as {self._names[rows.station[first]]} has at "
-                f"{np.datetime64(int(rows.end[first]), 's')}Z. Give one record of each station, "
-                "or name the column that tells stations apart with "
-                f"{form_option('station_column')}."
+                f"values, as {name} has at {np.datetime64(int(rows.end[first]), 's')}Z. "
+                f"{self._remedy_for_mixing(name)}"
             )
         self._discard("conflict", rows, conflicts)
         return rows
+
+    def _remedy_for_mixing(self, name: str) -> str:
+        holding = [s.source for s in self._sheets if station_key(name) in map(station_key, s.names)]
+        remedy = "Give one record of each station"
+        if len(holding) > 1:
+            return f"It is in each of: {listed(holding, 3)}. {remedy}."
+        column = form_option("station_column")
+        return f"{remedy}, or name the column that tells stations apart with {column}."
 
     def _intervals(self, rows: Readings, convention: Convention) -> Readings:
         if convention.stamp in ("start", "end"):

@@ -12,7 +12,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.rain.gauges import reshape, stations, values
-from rainmap.rain.gauges.form import UNITS, GaugeForm, form_option
+from rainmap.rain.gauges.form import BUCKETS, UNITS, GaugeForm, form_option
 from rainmap.rain.gauges.record import REJECTED, Readings, station_key
 from rainmap.rain.gauges.timing import ZONE_COLUMNS, Days, read_timing
 from rainmap.rain.tables import vocabulary
@@ -24,7 +24,9 @@ from rainmap.rain.tables.dates import (
     parse_times,
     stated_offset,
 )
+from rainmap.rain.tables.reader import is_value
 from rainmap.rain.tables.table import Table, key, parse_numbers, words
+from rainmap.rain.tables.vocabulary import names_rain
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ _OTHER_COLUMNS = (
     *(*vocabulary.ELEMENT, *vocabulary.ELEVATION, *vocabulary.UNITS),
 )
 _RAIN_ELEMENT = ("5", "005")  # the code of daily rain in CLICOM and Climsoft
+_LEADING_COLUMNS = 12
+_MOST_SPELLS_WITHOUT_ZERO = 15
 _LEAST_VALID_FRACTION = 0.9  # of a polygon; the pixels along its edge seldom cover all of it
 _EXTRACT_COLUMNS = (
     *("name", "start", "end", "rainy_fraction", "rain_mm", "valid_fraction", "lat", "lon"),
@@ -87,7 +91,7 @@ def read_sheet(
     table: Table, form: GaugeForm, *, tahmo: bool = False, days: Days = "asked"
 ) -> Sheet | None:
     """Interpret a table of rain, or give None if it has no times."""
-    places = None
+    places, long, table = None, None, _with_element_named(table)
     if parted := reshape.without_position_rows(table):
         table, places = parted
     elif long := reshape.day_to_a_row(table, form):
@@ -100,15 +104,20 @@ def read_sheet(
     if found is None:
         return None
     station_column = named_column(table, form.station_column) or _station_column(table, found.times)
+    if form.units in BUCKETS and {*table.columns} <= {*found.columns}:  # a time for each tip
+        table = replace(table, cells=table.cells.assign(tips=1))
     if parted and not form.column:
         columns = table.columns[1:]
     else:
         columns = _rain_columns(table, form, found, station_column)
     is_guessed = not form.column and all(map(values.names_a_station, columns))
-    if not form.column and not any(vocabulary.RAIN & set(words(column)) for column in columns):
+    if not form.column and not any(map(names_rain, columns)):
         _refuse_other_variable(table)
     depths = [_depths(table, column, form, alone=len(columns) == 1) for column in columns]
     if (padding := np.isnat(found.times.stamps)).any():
+        for mm in depths:  # one large number on all such days is their mark
+            if padding.sum() > 1 and mm[padding][0] >= 99 and not np.ptp(mm[padding]):
+                mm[mm == mm[padding][0]] = np.nan
         wet = padding & np.any([mm > 0 for mm in depths], axis=0)
         remedy = f"Correct it, or name a fill value with {form_option('fill')}."
         table.refuse(found.columns[2], wet, f"with rain, but its month has no such day. {remedy}")
@@ -118,6 +127,8 @@ def read_sheet(
         )
 
     names, numbers, aliases = _stations(table, station_column, columns, form, found, days)
+    if long:
+        _refuse_only_wet_days(table, depths[0][np.lexsort((found.times.stamps, numbers[0]))])
     if parted:
         names, aliases = columns, ()
     timing = read_timing(table, form, found, ends, numbers[0], columns, tahmo=tahmo, days=days)
@@ -164,6 +175,30 @@ def read_sheet(
     return Sheet(
         table.source, names, batches, places, is_simulated(table), aliases, kept, timing.keeps_dates
     )
+
+
+def _refuse_only_wet_days(table: Table, mm: np.ndarray) -> None:
+    """With its dry days missing, a register would say that it rains every day."""
+    spells = (np.isnan(mm[:-1]) & (mm[1:] > 0)).sum()
+    if spells >= _MOST_SPELLS_WITHOUT_ZERO and not (mm == 0).any():
+        raise table.error(
+            "has no day with 0, so its dry days cannot be told from its missing ones. "
+            "Write 0 on the days that were dry."
+        )
+
+
+def _with_element_named(table: Table) -> Table:
+    """Know a column of variables, such as PRECIP and TMPMAX, whatever its heading."""
+    if table.find(*vocabulary.ELEMENT) or any(map(names_rain, table.columns)):
+        return table
+    for column in table.columns[:_LEADING_COLUMNS]:
+        if table.keys[column] in vocabulary.STATION or is_value(str(table.cells[column].iloc[0])):
+            continue
+        texts = table.distinct(column)[1].tolist()
+        others = sum(bool(values.weather_in(text, short=True)) for text in texts)
+        if others and all(texts) and others + sum(map(names_rain, texts)) >= len(texts) / 2:
+            return replace(table, cells=table.cells.rename(columns={column: "element"}))
+    return table
 
 
 def _refuse_clashes(table: Table, station: np.ndarray, start: np.ndarray, mm: np.ndarray) -> None:
@@ -244,7 +279,7 @@ def _only_rain(table: Table, form: GaugeForm) -> Table:
         return table
     is_rain = table.test(column, lambda text: key(text) in map(key, form.column))
     if not is_rain.any():
-        is_rain = table.test(column, lambda t: t in _RAIN_ELEMENT or vocabulary.RAIN & {*words(t)})
+        is_rain = table.test(column, lambda t: t in _RAIN_ELEMENT or names_rain(t))
     kinds = set(map(key, table.rows(is_rain).distinct(column)[1]))
     if len(kinds) != 1:
         held = listed(sorted(table.distinct(column)[1]), 10)
@@ -355,7 +390,7 @@ def _units(table: Table, column: str, form: GaugeForm, usual: str | None) -> str
         )
     if usual and values.is_from_noaa(table):
         usual = None
-    return stated or form.units or values.units_in_titles(table) or usual
+    return stated or form.units or values.units_in_titles((*table.preamble, table.sheet)) or usual
 
 
 def _ask_for(table: Table, **needed: object) -> None:

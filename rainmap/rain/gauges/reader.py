@@ -33,7 +33,12 @@ from rainmap.rain.gauges.record import (
     whole_windows,
 )
 from rainmap.rain.gauges.timing import Days
-from rainmap.rain.gauges.values import NoRainError, OtherVariableError, other_variable
+from rainmap.rain.gauges.values import (
+    NoRainError,
+    OtherVariableError,
+    is_seldom_dry,
+    other_variable,
+)
 from rainmap.rain.tables.reader import (
     TABLE_SUFFIXES,
     TableLike,
@@ -42,8 +47,8 @@ from rainmap.rain.tables.reader import (
     read_tables,
     table_from_frame,
 )
-from rainmap.rain.tables.table import Table, key, words
-from rainmap.rain.tables.vocabulary import RAIN, TIME_WORDS, month_number
+from rainmap.rain.tables.table import Table, key
+from rainmap.rain.tables.vocabulary import TIME_WORDS, month_number, names_rain
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +58,10 @@ MOST_BYTES = 5 * 10**8  # a year of one station, the most that the API gives, is
 
 GAUGE_SUFFIXES = (*TABLE_SUFFIXES, ".json")
 _NOT_DATA = re.compile(r"~\$|readme|licen[cs]e", re.IGNORECASE)  # ~$ is Excel's lock file
+
+
+class OnlyPositionsError(RainmapError):
+    """The files list stations, and hold no readings."""
 
 
 def read_reply(path: Path) -> list[Table]:
@@ -136,7 +145,7 @@ def read_record(
         if reasons := [*found.problems, *found.passed_over]:
             raise reasons[0]
         held = "positions but no" if found.station_lists else "no"
-        raise RainmapError(
+        raise (OnlyPositionsError if found.station_lists else RainmapError)(
             f"{source}: found {held} rain readings. Give tables such as station,time,rain_mm, "
             "or TAHMO API replies."
         )
@@ -145,7 +154,7 @@ def read_record(
 
     found.sheets = _as_listed(found, stations)
     names, batches = _number_stations(found.sheets)
-    readings = Cleaner(names, form, source).clean(batches)
+    readings = Cleaner(names, form, source, found.sheets).clean(batches)
     _check_labelled(readings, window, source)
     unreadable.update(map(str, found.problems))
     record = Gauges(
@@ -181,8 +190,11 @@ class _Found:
         titles = {key(table.sheet) for table in tables}
         twice = {title.replace("processed", "raw") for title in titles if "processed" in title}
         before, lacking = len(self.sheets), []
+        has_sheet_of_rain = any(names_rain(table.sheet) for table in tables)
         for table in tables:
             try:
+                if has_sheet_of_rain and _is_unknown_variable(table):
+                    raise OtherVariableError(f"{table.source} does not hold rain.")
                 if len(table) and key(table.sheet) not in twice:
                     self._add_table(table, tahmo)
             except UnreadableFileError as problem:
@@ -199,7 +211,9 @@ class _Found:
         try:
             sheet = read_sheet(table, self.form, tahmo=tahmo, days=self.days)
         except (UnreadableFileError, NoRainError) as problem:
-            if is_notes(table.sheet) or (other_variable(table) and not _names_rain(table)):
+            if is_notes(table.sheet) or (
+                other_variable(table) and not any(map(names_rain, table.columns))
+            ):
                 raise OtherVariableError(str(problem)) from problem
             raise
         if sheet:
@@ -217,8 +231,12 @@ class _Found:
             )
 
 
-def _names_rain(table: Table) -> bool:
-    return any(RAIN.intersection(words(column)) for column in table.columns)
+def _is_unknown_variable(table: Table) -> bool:
+    """Whether a sheet neither speaks of rain nor looks like it, and is no list of stations."""
+    if any(map(names_rain, (table.sheet, *table.preamble, *table.columns))):
+        return False
+    is_placed = all(station_lists.coordinate_columns(station_lists.upright(table)))
+    return not is_placed and len(table) >= 12 and is_seldom_dry(table)
 
 
 def _as_listed(found: _Found, stations: TableLike | None) -> list[Sheet]:

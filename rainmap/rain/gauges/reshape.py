@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,12 @@ from rainmap.core.rain import Places
 from rainmap.core.text import listed
 from rainmap.rain.gauges import stations
 from rainmap.rain.gauges.form import GaugeForm
-from rainmap.rain.gauges.values import is_flag
+from rainmap.rain.gauges.values import is_flag, units_in_titles, weather_in
 from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.dates import month_numbers, parse_times
 from rainmap.rain.tables.reader import is_value, names_a_coordinate
 from rainmap.rain.tables.table import Rows, Table, key, tidy_column, words
-from rainmap.rain.tables.vocabulary import month_number
+from rainmap.rain.tables.vocabulary import month_number, names_rain
 
 _NUMBERED = re.compile(r"(\D*)(\d\d?)(\D*)")
 _YEAR = re.compile(r"(?<![\d.,/-])((?:18|19|20)\d\d)(?:[-/](\d\d|\d{4}))?(?![\d/-]|[.,]\d)")
@@ -75,8 +76,7 @@ def _month_rows(table: Table, form: GaugeForm) -> Table | None:
         elif "status" in other or other in ("f", "q") or is_flag(other):
             role = "quality" if "status" in other else "flag"
             stacked[f"{role} {len(stacked)}"] = [columns.get(day, "") for day in days]
-    after = dict(zip(table.columns, table.columns[1:], strict=False))
-    beside = [after.get(column, "") for column in days.values()]
+    beside = _beside(table, days.values())
     if not series and not set(beside) & set(days.values()):  # flags with no number of their own
         stacked["flag"] = beside
     parts = [
@@ -87,6 +87,22 @@ def _month_rows(table: Table, form: GaugeForm) -> Table | None:
         return None
     # The heading may be all that says what was measured.
     return replace(_joined(parts), titles=[*table.titles, [name.replace("_", " ")]])
+
+
+def _beside(table: Table, columns: Iterable[str]) -> list[str]:
+    after = dict(pairwise(table.columns))
+    return [after.get(column, "") for column in columns]
+
+
+def _with_flags(table: Table, columns: Iterable[str]) -> dict[str, list[str]]:
+    """The columns to stack, and the flags that stand to the right of each."""
+    stacked = {"rain": list(columns)}
+    flags = [
+        column if is_flag(column) or key(column).split("_")[-1] in ("f", "q") else ""
+        for column in _beside(table, stacked["rain"])
+    ]
+    flags = ["" if column in stacked["rain"] else column for column in flags]  # F is February
+    return stacked | {"flag": flags} if any(flags) else stacked
 
 
 def _dated_months(table: Table, form: GaugeForm) -> Iterator[tuple[Table, dict[str, object]]]:
@@ -156,7 +172,7 @@ def _month_columns(table: Table, form: GaugeForm) -> Table | None:
             numbers = np.array(list(own.values()))
             across = {"month": numbers, "year": _years(part, titles, numbers)}
             parts.append(
-                _stack(part, form, {"rain": list(own)}, when | {"day": part.text(day)}, across)
+                _stack(part, form, _with_flags(table, own), when | {"day": part.text(day)}, across)
             )
         return _joined(parts)
     table.refuse(day, ~is_day & table.test(day, is_value), "which is not a day of the month.")
@@ -164,29 +180,52 @@ def _month_columns(table: Table, form: GaugeForm) -> Table | None:
         raise table.error("has months that run into another year. Begin the columns at January.")
     table = table.rows(is_day)
     when = {"year": _filled_down(table, year), "day": table.text(day)}
-    return _stack(table, form, {"rain": list(months)}, when, {"month": list(months.values())})
+    return _stack(table, form, _with_flags(table, months), when, {"month": list(months.values())})
 
 
 def _runs(
     table: Table, numbers: np.ndarray, *, ties: bool = False
 ) -> Iterator[tuple[Table, Rows, dict[str, object]]]:
-    """Each block of numbered rows, the titles above it, and the station that they name."""
+    """Each block of rain, the titles above it, and the station that they name and place."""
+    blocks = list(_blocks(table, numbers, ties))
+    found, is_rain, units = [], True, set()
+    for part, titles in blocks:  # a title holds until the next that names a variable
+        lines = [" ".join(row) for row in part.titles if sum(map(is_value, row)) < 4]
+        is_rain = any(map(names_rain, lines)) or (is_rain and not any(map(weather_in, lines)))
+        if is_rain:
+            found.append((part, titles))
+            units.add(units_in_titles(lines))
+    if len(stated := sorted(filter(None, units))) > 1:
+        raise table.error(f"has blocks in different units: {listed(stated)}. Use one.")
+
+    when: dict[str, object] = {}
+    places: dict[str, dict[str, object]] = {}
+    for part, titles in found or blocks:
+        name = next(iter(stations.stated_names(part.titles)), None)
+        if name and not table.find(*vocabulary.STATION):
+            place = stations.stated_place(part.titles, name)
+            if len(place) and not stations.position_columns(table):
+                places.setdefault(name, {"lat": place.lat[0], "lon": place.lon[0]})
+            when = {"station": name, **places.get(name, {})}
+        yield part, titles, when
+
+
+def _blocks(table: Table, numbers: np.ndarray, ties: bool) -> Iterator[tuple[Table, Rows]]:
+    """Each run of numbered rows under its own titles, and the rows that may state its year."""
     cells = table.cells.to_numpy(object)
     rows = np.flatnonzero(~np.isnan(numbers))
     begins = np.diff(numbers[rows]) <= 0
     if ties:  # months may repeat, or pass December, so only a title ends their block
         begins = np.diff(rows) > 1
-    done, name = 0, None
+    done = 0
     for block in np.split(rows, np.flatnonzero(begins) + 1):
         titles = cells[done : block[0]].tolist()
         part = replace(table, cells=table.cells.iloc[block])
         if done:  # the year in a sheet's name is that of its first block alone
-            part = replace(part, file="", sheet="")
+            part = replace(part, file="", sheet="", titles=titles)
         else:
             titles = [*([" ".join(row)] for row in table.titles), table.columns[:1], *titles]
-        name = next(iter(stations.stated_names(titles if done else table.titles)), name)
-        is_named = name and not table.find(*vocabulary.STATION)
-        yield part, titles, {"station": name} if is_named else {}
+        yield part, titles
         done = block[-1] + 1
 
 
@@ -207,7 +246,7 @@ def _year_columns(table: Table, form: GaugeForm) -> Table | None:
         return None
     table = table.rows(table.test(day, _is_day))
     when = {"month": _filled_down(table, month), "day": table.text(day)}
-    return _stack(table, form, {"rain": years}, when, {"year": years})
+    return _stack(table, form, _with_flags(table, years), when, {"year": years})
 
 
 def _date_columns(table: Table, form: GaugeForm) -> Table | None:
@@ -216,7 +255,7 @@ def _date_columns(table: Table, form: GaugeForm) -> Table | None:
         return None
     name = stations.name_column(replace(table, cells=table.cells.drop(columns=dates)))
     named = {} if name is None or table.find(*vocabulary.STATION) else {"station": table.text(name)}
-    return _stack(table, form, {"rain": dates}, named, {"date": dates})
+    return _stack(table, form, _with_flags(table, dates), named, {"date": dates})
 
 
 def _is_day(text: str) -> bool:
@@ -283,7 +322,8 @@ def _stack(
     if not len(table):
         raise table.error(f"has no days under {listed(stacked['rain'], 3)}. Fill them in.")
     width = len(stacked["rain"])
-    names = (*vocabulary.STATION, *vocabulary.CODE, *vocabulary.ELEMENT, form.station_column or "")
+    names = (*vocabulary.STATION, *vocabulary.CODE, *vocabulary.ELEMENT)
+    names += (form.station_column,) if form.station_column else ()
     kept = {column: _filled_down(table, column) for column in filter(None, map(table.find, names))}
     for column in filter(None, [*stations.position_columns(table), table.find(*vocabulary.UNITS)]):
         kept[column] = table.text(column)

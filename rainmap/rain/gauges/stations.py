@@ -15,7 +15,7 @@ from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.rain.gauges.record import station_key
 from rainmap.rain.tables import vocabulary
-from rainmap.rain.tables.reader import TableLike, read_table, table_from_frame
+from rainmap.rain.tables.reader import TableLike, names_a_coordinate, read_table, table_from_frame
 from rainmap.rain.tables.table import Rows, Table, key, parse_degrees, parse_numbers, words
 from rainmap.rain.tables.vocabulary import LATITUDE, LONGITUDE
 
@@ -98,7 +98,7 @@ def coordinate_columns(table: Table) -> tuple[str | None, str | None]:
 def upright(table: Table) -> Table:
     """Turn a table that has a column for each place, and rows named lat and lon."""
     labels: list[str] = list(table.text(table.columns[0])) if len(table) < 50 else []
-    if not {word for label in labels for word in words(label)[:1]} & set(LATITUDE):
+    if not any(names_a_coordinate(label) and _words(label) & {*LATITUDE} for label in labels):
         return table
     turned = table.cells.iloc[:, 1:].astype(object).set_axis(labels).T.rename_axis("station")
     return replace(table, cells=table_from_frame(turned).cells, notes={})

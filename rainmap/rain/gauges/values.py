@@ -1,17 +1,18 @@
 """Which column holds the rain, in what units, and which of its values can be trusted."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 import numpy as np
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.text import listed
-from rainmap.rain.gauges.form import GaugeForm, form_option
+from rainmap.rain.gauges.form import BUCKETS, GaugeForm, form_option
 from rainmap.rain.gauges.record import REJECTED
 from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.table import Table, key, parse_numbers, words
+from rainmap.rain.tables.vocabulary import names_rain, terms
 
 _NOT_RAIN = {*vocabulary.WEATHER, "battery", "level", "flow", "discharge"}
 _DESCRIBING_WORDS = {
@@ -23,6 +24,7 @@ _DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade",
 _DERIVED_WORDS |= {"duration", "dur", "period", "attributes", "q", "j"}
 _FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa", "qualite", "calidad", "qualidade"}
 _HOUR = re.compile(r"(h|hr|hour|hora|heure)?_?([01]?\d|2[0-4])(_?00|h)?")
+_TIP_WORDS = {"event", "events", "tip", "tips"}
 _FAULT = re.compile(r"clog|block|error|fault|bad|suspect|missing|invalid")
 _NOT_STATIONS = re.compile(
     r"|(column|unnamed)_\d+|index|id|no|record|total|mean|average|(note|remark|comment)s?|"
@@ -37,10 +39,15 @@ _NAMED_DEPTHS = {
     **dict.fromkeys(("<0,1", "traza", "trazas", "traço", "traços", "ip", "néant", "nt"), 0.0),
     **dict.fromkeys((*_UNREAD, "**", "***", "****"), np.nan),
 }
-_GOOD = {"good", "ok", "valid", "pass", "passed", "t", "trace"}
+_GOOD = {
+    *("good", "ok", "valid", "pass", "passed", "t", "trace"),
+    *("bon", "bonne", "valide", "validé", "bueno", "buena", "valido", "válido", "bom", "boa"),
+}
 _BAD = {
     *("bad", "suspect", "doubtful", "wrong", "error", "erroneous", "invalid", "fail", "failed"),
     *("missing", "m", "estimated", "acc", "accumulated", "e", "dubious"),
+    *("douteux", "douteuse", "mauvais", "erroné", "invalide", "estimé", "manquant", "dudoso"),
+    *("sospechoso", "malo", "erróneo", "inválido", "estimado", "duvidoso", "suspeito", "errado"),
 }
 _UNIT_PATTERNS = {
     "0.1mm": r"0[.,]1 ?mm|1/10 ?mm|(tenths?|dixi[eè]mes?|d[eé]cim[ao]s?)\b.*mm",
@@ -65,14 +72,14 @@ def stated_units(table: Table, column: str) -> str | None:
     """The units in the heading, or else those in a column of units."""
     heading = table.heading(column)
     units = _units_in(heading) or _units_in_rows(table)
-    is_rate = bool({"rate", "intensity"} & set(words(heading)))
+    is_rate = bool({"rate", "intensity"} & terms(heading))
     return None if is_rate and "/" not in (units or "") else units
 
 
-def units_in_titles(table: Table) -> str | None:
+def units_in_titles(titles: Iterable[str]) -> str | None:
     """As in "Daily rainfall (mm)" or "Units: inches", but not "Rain days have 0.1 mm or more"."""
     subjects = {*vocabulary.RAIN, *vocabulary.UNITS, "unites", "unidades"}
-    lines = [line.lower() for line in (*table.preamble, table.sheet) if subjects & set(words(line))]
+    lines = [line.lower() for line in titles if subjects & set(words(line))]
     found = {
         _units_in(text)
         for line in lines
@@ -84,6 +91,8 @@ def units_in_titles(table: Table) -> str | None:
 
 def is_from_noaa(table: Table) -> bool:
     """NOAA heads rain PRCP whether it is in mm, in tenths of a mm or in inches."""
+    if (element := table.find("element")) and table.test(element, "PRCP".__eq__).any():
+        return True
     keys = set(table.keys.values())
     marks = {"prcp_attributes", "frshtt"}
     return "prcp" in keys and bool(marks & keys or {"station", "name", "date"} <= keys)
@@ -92,13 +101,23 @@ def is_from_noaa(table: Table) -> bool:
 def other_variable(table: Table) -> str | None:
     """The word by which a table's sheet, titles or file say that it does not hold rain."""
     for text in (table.sheet, " ".join(table.preamble), table.file):
-        if vocabulary.RAIN & (said := set(words(text))):
+        if names_rain(text):
             return None
-        if text != table.sheet:  # elsewhere these may be a scratch file, Texas or Tunisia
-            said -= {"temp", "tx", "tn"}
-        if others := vocabulary.WEATHER & said:
-            return min(others)
+        if other := weather_in(text, short=text == table.sheet):
+            return other
     return None
+
+
+def weather_in(text: str, *, short: bool = False) -> str | None:
+    """The word for another variable. A `short` one may be a scratch file, Texas or Tunisia."""
+    said = terms(text) if short else terms(text) - {"temp", "tx", "tn"}
+    return min(vocabulary.WEATHER & said, default=None)
+
+
+def is_seldom_dry(table: Table) -> bool:
+    """Whether too few cells are zero, or without a number, for a table of rain."""
+    is_positive = re.compile("[1-9]").search
+    return bool(np.mean([table.test(c, is_positive).mean() for c in table.columns]) > 0.85)
 
 
 @lru_cache(maxsize=2**15)
@@ -107,7 +126,7 @@ def is_flag(column: str) -> bool:
 
 
 def is_headed_as_counter(table: Table, column: str) -> bool:
-    return bool(_COUNTER_WORDS.intersection(words(table.heading(column))))
+    return bool(_COUNTER_WORDS & terms(table.heading(column)))
 
 
 def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long: bool) -> list[str]:
@@ -117,10 +136,12 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
         if long and len(chosen) > 1:
             raise RainmapError(f"{table.source}: give only one of {listed(chosen)} as the rain.")
         return chosen
+    # A word of its own outranks a part of one, as in rain and rainRate.
     named = [column for column in free if vocabulary.RAIN & set(words(column))]
+    named = named or list(filter(names_rain, free))
     named = [column for column in named if not _is_derived(table, column)] or named
     stations = [column for column in free if not _NOT_STATIONS.fullmatch(table.keys[column])]
-    wide = not long and not any(_NOT_RAIN & set(words(column)) for column in stations)
+    wide = not long and not any(_NOT_RAIN & terms(column) for column in stations)
     error = RainmapError
     if form.column and "rain_mm" not in table.keys.values():
         problem, error = f"has no column {listed(map(repr, form.column))}", NoRainError
@@ -138,6 +159,10 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
         problem, free = "has several columns that may be the rain", named
     elif value := table.find(*vocabulary.VALUE, "amount_mm"):
         return [value]
+    elif len(tips := [column for column in free if _TIP_WORDS & terms(column)]) == 1 and (
+        form.units in BUCKETS
+    ):
+        return tips
     elif len(stations) == 24 and all(_HOUR.fullmatch(table.keys[column]) for column in stations):
         problem = "may have a column for each hour, which is not read, or for each station"
     elif stations and wide:
@@ -157,7 +182,7 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
 
 def _is_derived(table: Table, column: str) -> bool:
     """Such as the peak rate, which a logger writes beside the depth."""
-    return bool(_DERIVED_WORDS & set(words(table.heading(column))))
+    return bool(_DERIVED_WORDS & terms(table.heading(column)))
 
 
 def _may_be_a_place(table: Table, column: str) -> bool:
@@ -172,8 +197,9 @@ def is_unread(text: str) -> bool:
 
 
 def names_a_station(column: str) -> bool:
-    parts = set(words(column))
-    return not (parts & vocabulary.RAIN or parts <= {*vocabulary.VALUE, "p", "pp"})
+    parts = set(words(column)) - {"units", "data"}
+    is_tips = bool(_TIP_WORDS & parts)
+    return not (names_rain(column) or is_tips or parts <= {*vocabulary.VALUE, "p", "pp"})
 
 
 def read_values(table: Table, column: str, form: GaugeForm, *, alone: bool) -> np.ndarray:
@@ -215,7 +241,7 @@ def _flag_columns(table: Table, column: str, alone: bool) -> list[str]:
     flags = {other: set(k.split("_")) for other, k in table.keys.items() if is_flag(k)}
     subjects = {
         other: {w for w in parts if not (is_flag(w) or _FAULT.match(w))}
-        - {"code", "control", "data"}
+        - {"code", "control", "data", "de"}
         for other, parts in flags.items()
     }
     found = [
@@ -225,11 +251,14 @@ def _flag_columns(table: Table, column: str, alone: bool) -> list[str]:
         or (alone and {w for w in subject if not w.isdecimal()} <= own | vocabulary.RAIN)
         or (subject <= own and not any(subject == set(words(c)) for c in table.columns))
     ]
+    if alone and table.find("s_flag") and (failed := table.find("q_flag")):  # GHCN's
+        found.append(failed)
     if not alone and sum(not subject for subject in subjects.values()) > 1:
         beside = table.columns[table.columns.index(column) + 1 :][:1]  # each has its own "Flag"
         found = [other for other in found if subjects[other] or other in beside]
     # A status may also be a logger's own code, which says nothing of the rain.
-    if (status := table.find("status")) and table.test(status, lambda t: _flag(t) in _BAD).any():
+    status = table.find("status", "statut", "etat", "estado")
+    if status and table.test(status, lambda t: _flag(t) in _BAD).any():
         found.append(status)
     return found
 

@@ -280,6 +280,8 @@ def _stamp_columns(table: Table) -> list[str]:
     named = [c for c, parts in headings.items() if parts & vocabulary.STAMP and "zone" not in parts]
     # "Temperature in the hour before" is no time.
     named = [c for c in named if not headings[c] & (vocabulary.WEATHER | vocabulary.RAIN)] or named
+    if len(named) > 1:  # such as a time of observation that nobody filled in
+        named = [column for column in named if table.test(column, bool).any()] or named
     if any(_looks_dated(table, column) for column in named):
         return named
     maybe = (c for c, parts in headings.items() if parts & vocabulary.MAYBE_STAMP)

@@ -32,6 +32,7 @@ MOST_COLUMNS = 20_000
 _HEADER_WITHIN_LINES = 200
 _SEPARATORS = "\t;|, "  # the comma is late, because it may be the decimal mark
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # many an .xls is really text
+_UNMARKED = {"utf-16le": re.compile(rb"([^\0]\0){8}"), "utf-16be": re.compile(rb"(\0[^\0]){8}")}
 _DAYS = ",".join(map(str, range(1, 29)))
 _NOTES = re.compile(r"meta_?dat\w+|metadonnees|metadados|notes?|notas|read_?me|about|info\w*")
 _WHOLE_DATE = re.compile(r"\s*\d+[-/.]\w+[-/.]\d+([T ][\d:.+ -]+(Z|[AP]M)?)?\s*")
@@ -78,7 +79,9 @@ def _above_positions(rows: Rows) -> int | None:
 
 
 def names_a_coordinate(cell: str) -> bool:
-    return next(iter(words(cell)), "") in (*vocabulary.LATITUDE, *vocabulary.LONGITUDE)
+    """CDT writes its time step before the last label, as in DAILY/LAT."""
+    first = next(iter(words(cell.removeprefix("DAILY/"))), "")
+    return first in (*vocabulary.LATITUDE, *vocabulary.LONGITUDE)
 
 
 def rows_of_units(below_header: Rows) -> Rows:
@@ -208,7 +211,10 @@ def _read_text(path: Path, header_words: Collection[str]) -> Iterator[Table]:
 def _open_text(path: Path) -> io.TextIOWrapper:
     from bs4 import UnicodeDammit  # slow to import
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    content = path.read_bytes()
+    # Without a byte-order mark, UTF-16 shows by the zero beside each plain letter.
+    unmarked = [name for name, start in _UNMARKED.items() if start.match(content)]
+    text = UnicodeDammit(content, unmarked, user_encodings=["utf-8", "cp1252"]).unicode_markup
     return io.TextIOWrapper(io.BytesIO((text or "").encode()), "utf-8")
 
 
