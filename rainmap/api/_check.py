@@ -12,9 +12,11 @@ from rainmap.maps.dataset import Maps, MapsLike
 from rainmap.products.check.results import check_folder, write_results
 from rainmap.products.check.satellite import MapsAtGauges
 from rainmap.rain.checks import Checked, FlagsLike, check_gauges
-from rainmap.rain.gauges.dataset import gauges_dataset
-from rainmap.rain.gauges.form import FormLike
-from rainmap.rain.gauges.reader import GaugesLike, read_gauges
+from rainmap.rain.gauges.dataset import DATES_ONLY, gauges_dataset
+from rainmap.rain.gauges.form import FormLike, form_option
+from rainmap.rain.gauges.reader import GaugesLike, read_by_date, read_gauges
+from rainmap.rain.gauges.record import Gauges
+from rainmap.rain.gauges.timing import HourNotGivenError
 from rainmap.rain.tables.reader import TableLike
 
 logger = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class CheckResult:
     unreadable: list[str]
     folder: Path | None
     _checked: Checked = field(repr=False)
+    _by_date: bool = field(repr=False)
 
     @property
     def by_check(self) -> pd.DataFrame:
@@ -55,7 +58,8 @@ class CheckResult:
     @cached_property
     def clean(self) -> xr.Dataset:
         """The gauges without the flagged readings, in the form that `read_gauges` gives."""
-        return gauges_dataset(self._checked.clean)
+        dataset = gauges_dataset(self._checked.clean)
+        return dataset.assign_attrs({DATES_ONLY: 1}) if self._by_date else dataset
 
 
 def check(
@@ -84,8 +88,14 @@ def check(
     satellite = None if mapped is None else MapsAtGauges(mapped)
     about: dict[str, object] = {}
     with check_folder(folder, overwrite).writing(about) if folder else nullcontext() as staging:
-        record = read_gauges(gauges, stations, gauge_form, window=None)
+        record, by_date = _read(gauges, stations, gauge_form, needs_hours=mapped is not None)
         checked = check_gauges(record, satellite=satellite, overrules=flags)
+        if by_date:
+            checked.warnings.append(
+                "Daily totals kept their dates, and were taken as mm unless other units were "
+                f"stated. To use them with maps, give {form_option('reading_hour')} and "
+                f"{form_option('dated')}."
+            )
         if mapped and satellite and satellite.mm.empty:
             unused = f"{mapped.label} has no whole day at any gauge, so no map was used."
             checked.warnings.append(unused)
@@ -100,7 +110,21 @@ def check(
             "unreadable": [*record.unreadable, *sorted(satellite.unreadable if satellite else ())],
         }
         if staging:
-            write_results(staging, checked, satellite.mm if satellite else None, simulated)
+            write_results(
+                staging, checked, satellite.mm if satellite else None, simulated, by_date=by_date
+            )
     for warning in checked.warnings:
         logger.warning("%s", warning)
-    return CheckResult(checked.flags, **about, folder=folder, _checked=checked)  # type: ignore[arg-type]
+    return CheckResult(checked.flags, **about, folder=folder, _checked=checked, _by_date=by_date)  # type: ignore[arg-type]
+
+
+def _read(
+    gauges: GaugesLike, stations: TableLike | None, form: FormLike, *, needs_hours: bool
+) -> tuple[Gauges, bool]:
+    """The record, and whether it has dates alone, which serve to compare daily gauges."""
+    try:
+        return read_gauges(gauges, stations, form, window=None), False
+    except HourNotGivenError:
+        if needs_hours or (record := read_by_date(gauges, stations, form)) is None:
+            raise
+        return record, True

@@ -20,15 +20,15 @@ def check_folder(path: Path, overwrite: bool) -> ResultsFolder:
 
 
 def write_results(
-    folder: Path, checked: Checked, mapped: pd.DataFrame | None, simulated: bool
+    folder: Path, checked: Checked, mapped: pd.DataFrame | None, simulated: bool, *, by_date: bool
 ) -> None:
     write_csv(checked.flags, folder / _FLAGS)
-    write_csv(_clean_rows(checked), folder / _CLEAN)
+    write_csv(_clean_rows(checked, by_date), folder / _CLEAN)
     check_page(checked, mapped, simulated).write(folder / _PAGE)
 
 
-def _clean_rows(checked: Checked) -> Iterator[pd.DataFrame]:
-    """Each row states its interval, so that the table is read again with no option."""
+def _clean_rows(checked: Checked, by_date: bool) -> Iterator[pd.DataFrame]:
+    """Each row states its interval, or only its date if no more was known."""
     gauges, stations = checked.gauges, checked.gauges.stations
     for first in range(0, len(gauges.readings), _ROWS_AT_ONCE):
         some = slice(first, first + _ROWS_AT_ONCE)
@@ -43,6 +43,9 @@ def _clean_rows(checked: Checked) -> Iterator[pd.DataFrame]:
                 "rain_mm": np.where(checked.left_out[some], np.nan, own.mm.round(6)),
             }
         )
+        if by_date:  # `days` keeps the rain that follows a flagged day
+            rows = rows.rename(columns={"start": "date", "end": "days"})
+            rows = rows.assign(date=rows["date"].dt.strftime("%Y-%m-%d"), days=1)
         if not len(gauges.places):
             rows = rows.drop(columns=["lat", "lon"])
         yield rows.assign(simulated=True) if gauges.simulated else rows

@@ -16,6 +16,7 @@ from rainmap.core.text import option
 from rainmap.rain.gauges.layout import Convention, Sheet
 from rainmap.rain.gauges.record import HOUR_S, Gauges, Readings, whole_windows
 
+DATES_ONLY = "dates_only"  # an attribute: the days start at 00:00 for want of a reading hour
 SOURCE = "the Dataset"
 
 _MOST_VALUES = 2**28  # 2 GB

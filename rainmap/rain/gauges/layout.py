@@ -14,7 +14,7 @@ from rainmap.core.text import counted, listed
 from rainmap.rain.gauges import reshape, stations, values
 from rainmap.rain.gauges.form import BUCKETS, UNITS, GaugeForm, form_option
 from rainmap.rain.gauges.record import REJECTED, Readings, station_key
-from rainmap.rain.gauges.timing import ZONE_COLUMNS, Days, read_timing
+from rainmap.rain.gauges.timing import ZONE_COLUMNS, Days, HourNotGivenError, read_timing
 from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.dates import (
     AmbiguousDatesError,
@@ -338,7 +338,7 @@ def _stations(
             station_column, (texts == "").to_numpy()[codes], "so it has no station. Name it."
         )
         return texts.tolist(), [codes.astype(np.int32)], ()
-    is_chosen = bool(form.column) and days == "asked"
+    is_chosen = (bool(form.column) and days == "asked") or values.counts_tips(columns[0], form)
     if len(columns) > 1 or (values.names_a_station(columns[0]) and not is_chosen):
         names = [_AFTER_NAME.sub("", column) for column in columns]
         return names, [np.full(len(table), number, np.int32) for number in range(len(names))], ()
@@ -408,7 +408,8 @@ def _ask_for(table: Table, **needed: object) -> None:
         f"the reading that ends them ({form_option('dated', 'start')} or end)",
     }
     if questions := [asked[name] for name in asked if needed.get(name)]:
-        raise RainmapError(f"{table.source} does not say {'; nor '.join(questions)}.")
+        error = HourNotGivenError if needed.get("reading_hour") else RainmapError
+        raise error(f"{table.source} does not say {'; nor '.join(questions)}.")
 
 
 def _chosen_sensors(

@@ -19,7 +19,7 @@ from rainmap.core.rain import Places
 from rainmap.core.text import counted, listed
 from rainmap.core.windows import DEFAULT_WINDOW, format_duration
 from rainmap.rain.gauges import stations as station_lists
-from rainmap.rain.gauges.dataset import SOURCE, read_dataset
+from rainmap.rain.gauges.dataset import DATES_ONLY, SOURCE, read_dataset
 from rainmap.rain.gauges.form import FormLike, GaugeForm, form_option
 from rainmap.rain.gauges.intervals import Cleaner
 from rainmap.rain.gauges.layout import Convention, Sheet, read_sheet
@@ -32,7 +32,7 @@ from rainmap.rain.gauges.record import (
     unbroken_runs,
     whole_windows,
 )
-from rainmap.rain.gauges.timing import Days
+from rainmap.rain.gauges.timing import Days, HourNotGivenError
 from rainmap.rain.gauges.values import (
     NoRainError,
     OtherVariableError,
@@ -119,6 +119,12 @@ def read_gauges(
     return record
 
 
+def read_by_date(gauges: GaugesLike, stations: TableLike | None, form: FormLike) -> Gauges | None:
+    """Daily totals as days from 00:00 on their dates. None if any reading has a true time."""
+    record, sheets = read_record(gauges, stations, GaugeForm.of(form), None, "dated")
+    return record if all(sheet.keeps_dates for sheet in sheets) else None
+
+
 def read_record(
     gauges: GaugesLike,
     stations: TableLike | None,
@@ -131,7 +137,12 @@ def read_record(
     unreadable = Unreadable()
     if isinstance(gauges, xr.Dataset | xr.DataArray):
         source = SOURCE
-        found.sheets.append(read_dataset(gauges))
+        if (keeps_dates := DATES_ONLY in gauges.attrs) and days == "asked":
+            raise HourNotGivenError(
+                f"{source} has dates but no hours. Check the gauges again with "
+                f"{form_option('reading_hour')} and {form_option('dated')}."
+            )
+        found.sheets.append(replace(read_dataset(gauges), keeps_dates=keeps_dates))
         unreadable.update(np.atleast_1d(gauges.attrs.get("unreadable", [])).tolist())
     elif isinstance(gauges, pd.DataFrame):
         source = "the DataFrame"

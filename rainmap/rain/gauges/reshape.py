@@ -322,8 +322,9 @@ def _stack(
     if not len(table):
         raise table.error(f"has no days under {listed(stacked['rain'], 3)}. Fill them in.")
     width = len(stacked["rain"])
-    names = (*vocabulary.STATION, *vocabulary.CODE, *vocabulary.ELEMENT)
-    names += (form.station_column,) if form.station_column else ()
+    names = [*vocabulary.STATION, *vocabulary.CODE, *vocabulary.ELEMENT]
+    if form.station_column:
+        names.append(form.station_column)
     kept = {column: _filled_down(table, column) for column in filter(None, map(table.find, names))}
     for column in filter(None, [*stations.position_columns(table), table.find(*vocabulary.UNITS)]):
         kept[column] = table.text(column)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rainmap.core.errors import RainmapError
 from rainmap.core.windows import format_duration
 from rainmap.rain.gauges.form import GaugeForm, form_option
 from rainmap.rain.gauges.record import DAY_S, HOUR_S
@@ -28,6 +29,10 @@ Days = Literal["asked", "dated", "written"]
 ZONE_COLUMNS = ("timezone", "time_zone", "tz", "utc_offset")
 _ZONE_IN_TITLE = re.compile(r"\b(times|stamps|zone|timezone)\b\D*\b(utc|gmt) ?[-+] ?0?[1-9]", re.I)
 _INMET_RAIN = "precipitacao_total_horario_mm"  # of the hour before the stamp
+
+
+class HourNotGivenError(RainmapError):
+    """Daily totals have dates, and nothing says when their days begin."""
 
 
 class Timing(NamedTuple):

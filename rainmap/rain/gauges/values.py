@@ -116,7 +116,9 @@ def weather_in(text: str, *, short: bool = False) -> str | None:
 
 def is_seldom_dry(table: Table) -> bool:
     """Whether too few cells are zero, or without a number, for a table of rain."""
-    is_positive = re.compile("[1-9]").search
+    is_zero, is_positive = re.compile(r"0([.,]0*)?").fullmatch, re.compile("[1-9]").search
+    if any(table.test(column, is_zero).mean() > 0.2 for column in table.columns):
+        return False
     return bool(np.mean([table.test(c, is_positive).mean() for c in table.columns]) > 0.85)
 
 
@@ -159,9 +161,7 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
         problem, free = "has several columns that may be the rain", named
     elif value := table.find(*vocabulary.VALUE, "amount_mm"):
         return [value]
-    elif len(tips := [column for column in free if _TIP_WORDS & terms(column)]) == 1 and (
-        form.units in BUCKETS
-    ):
+    elif len(tips := [column for column in free if counts_tips(column, form)]) == 1:
         return tips
     elif len(stations) == 24 and all(_HOUR.fullmatch(table.keys[column]) for column in stations):
         problem = "may have a column for each hour, which is not read, or for each station"
@@ -191,15 +191,18 @@ def _may_be_a_place(table: Table, column: str) -> bool:
     return bool(others) and not stated_units(table, column)
 
 
+def counts_tips(column: str, form: GaugeForm) -> bool:
+    return form.units in BUCKETS and bool(_TIP_WORDS & terms(column))
+
+
 def is_unread(text: str) -> bool:
     """Whether a day's mark says that its rain is in the next reading."""
     return text.casefold() in _UNREAD
 
 
 def names_a_station(column: str) -> bool:
-    parts = set(words(column)) - {"units", "data"}
-    is_tips = bool(_TIP_WORDS & parts)
-    return not (names_rain(column) or is_tips or parts <= {*vocabulary.VALUE, "p", "pp"})
+    is_value = set(words(column)) <= {*vocabulary.VALUE, "p", "pp"} or key(column) == "data_value"
+    return not (names_rain(column) or is_value)
 
 
 def read_values(table: Table, column: str, form: GaugeForm, *, alone: bool) -> np.ndarray:

@@ -8,8 +8,7 @@ from rainmap.rain.tables.table import key, words
 
 STAMP = {"time", "timestamp", "datetime", "date", "heure", "horodatage", "fecha", "hora"}
 YEAR = ("year", "yr", "yyyy", "years", "annee", "annees", "an", "ano", "anos", "anio")
-MONTH = ("month", "mont", "mon", "mo", "months", "month_abbr", "month_name", "mois", "mes")
-MONTH += ("meses",)
+MONTH = ("month", "mont", "mon", "mo", "months", "month_abbr", "month_name", "mois", "mes", "meses")
 DAY = ("day", "dayn", "dy", "dd", "day_in_month", "day_of_month", "jour", "jours", "dia")
 DAY_OF_YEAR = ("doy", "day_of_year")
 HOUR = ("hour", "hr", "hh")
@@ -38,7 +37,7 @@ ELEMENT = (
     *("parametro", "describedby"),
 )
 UNITS = ("unit", "units", "unite", "unidad", "unidade", "unidadmedida")
-VALUE = ("value", "amount", "mm", "obsvalue", "data_value", "valeur", "hauteur", "valor")
+VALUE = ("value", "amount", "mm", "obsvalue", "data_value", "valeur", "valor")
 
 RAIN = {
     *("rain", "rainfall", "precip", "precipitation", "precipitations", "prcp", "prec", "pr"),
