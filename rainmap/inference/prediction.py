@@ -216,7 +216,9 @@ class Prediction:
             share = math.ceil(left / (1.5 * pool.slots)) if is_shared else left
             some = windows[first : first + min(share, self.windows_per_job)]
             known = {start: fingerprints[start] for start in some.starts.to_pydatetime()}
-            yield self.job(some, pool.threads_for(left), fingerprints=known)
+            # Sharing out the last windows' tiles pays only if a window takes long.
+            threads = pool.threads_for(left if self.windows_per_job == 1 else len(windows))
+            yield self.job(some, threads, fingerprints=known)
             first += len(some)
 
     def _pool(
