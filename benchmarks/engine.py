@@ -19,6 +19,7 @@ RELEASE = "aaafb83"
 ROOT = Path(__file__).resolve().parents[1]
 IMAGERY = ROOT.parent / "shared/data/west-africa-2016/mergir"
 WIDE, SMALL = "-15,4,18,16", "north-ghana"
+WORKERS = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
 SETUPS = [(WIDE, "one"), (WIDE, "two"), (WIDE, "cluster"), (SMALL, "two")]
 
 
@@ -28,9 +29,8 @@ def measure(region: str, setup: str, folder: str) -> None:
 
     from rainmap import api
 
-    workers = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     timings = []
-    with LocalCluster(**workers) if setup == "cluster" else nullcontext() as cluster:
+    with LocalCluster(**WORKERS) if setup == "cluster" else nullcontext() as cluster:
         for _ in range(3):
             shutil.rmtree(folder, ignore_errors=True)
             clock, cpu = time.perf_counter(), time.process_time()
@@ -47,6 +47,24 @@ def timed(source: Path, region: str, setup: str, folder: Path) -> tuple[float, f
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     return tuple(json.loads(printed.splitlines()[-1]))
+
+
+def task_seconds(scratch: Path, days: int = 100) -> float:
+    """The client's and scheduler's CPU time for a task, with the index, on maps that cost little."""
+    from distributed import LocalCluster
+
+    from rainmap import api
+    from tests.support.mapping import clouds, region_of, save_images
+
+    images = clouds(48 * days)
+    files = save_images(images, scratch / "images", per_file=48)
+    with LocalCluster(**WORKERS) as cluster:
+        for name, some in (("warm", files[:2]), ("timed", files)):
+            cpu = time.process_time()
+            api.predict(
+                some, region_of(images), scratch / name, model="cold-cloud", scheduler=cluster
+            )
+        return (time.process_time() - cpu) / (2 * days)  # a day is one job and one commit
 
 
 def main() -> None:
@@ -66,9 +84,11 @@ def main() -> None:
             same = before["rain_mask"].equals(after["rain_mask"])
             print(
                 f"{key[0]}, {key[1]}: {old[key][0]:.2f} s, now {new[key][0]:.2f} s "
-                f"(CPU {old[key][1]:.2f} s, now {new[key][1]:.2f} s). Probabilities differ by at "
+                f"(the client's CPU {old[key][1]:.2f} s, now {new[key][1]:.2f} s). "
+                "Probabilities differ by at "
                 f"most {apart:.1g}, and the masks are {'the same' if same else 'NOT the same'}."
             )
+        report("The client's CPU time for each task", 1e3 * task_seconds(release), "ms")
     for region, target in ((WIDE, 2), (SMALL, 3)):
         gain = old[region, "two"][0] / new[region, "two"][0]
         report(f"{region} on two cores", gain, "times as fast", at_least=target)

@@ -58,7 +58,7 @@ def time_predict(archive: Path, model: ModelLike, repeats: int) -> Timing:
 
 def main() -> None:
     warnings.filterwarnings("ignore", "No orbit polynomial")  # the files are synthetic
-    logging.getLogger("satpy").setLevel(logging.ERROR)
+    logging.getLogger("satpy").setLevel(logging.CRITICAL)
     rainrunner = untrained(minutes=15, **FULL_RAINRUNNER)
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "native")
