@@ -50,7 +50,7 @@ def timed(source: Path, region: str, setup: str, folder: Path) -> tuple[float, f
 
 
 def task_seconds(scratch: Path, days: int = 100) -> float:
-    """The client's and scheduler's CPU time for a task, with the index, on maps that cost little."""
+    """The client's and scheduler's CPU time for a task, with the index, on cheap maps."""
     from distributed import LocalCluster
 
     from rainmap import api
