@@ -99,7 +99,7 @@ def read_sheet(
         table = _only_rain(long, form)
         form = replace(form, column=("rain",), time_column=None)
     else:
-        table = _told_apart(_only_rain(table, form))
+        table = _told_apart(_only_rain(reshape.with_stated_month(table), form))
     found, ends = _find_times(table, form)
     if found is None:
         return None

@@ -13,10 +13,10 @@ from rainmap.core.rain import Places
 from rainmap.core.text import listed
 from rainmap.rain.gauges import stations
 from rainmap.rain.gauges.form import GaugeForm
-from rainmap.rain.gauges.values import is_flag, units_in_titles, weather_in
+from rainmap.rain.gauges.values import has_dry_spells, is_flag, units_in_titles, weather_in
 from rainmap.rain.tables import vocabulary
 from rainmap.rain.tables.dates import month_numbers, parse_times
-from rainmap.rain.tables.reader import is_value, names_a_coordinate
+from rainmap.rain.tables.reader import dated_months, is_value, names_a_coordinate
 from rainmap.rain.tables.table import Rows, Table, key, tidy_column, words
 from rainmap.rain.tables.vocabulary import month_number, names_rain
 
@@ -24,6 +24,7 @@ _NUMBERED = re.compile(r"(\D*)(\d\d?)(\D*)")
 _YEAR = re.compile(r"(?<![\d.,/-])((?:18|19|20)\d\d)(?:[-/](\d\d|\d{4}))?(?![\d/-]|[.,]\d)")
 _SUMMARY = {*vocabulary.TOTALS, "max", "maximum", "mean", "average", "moyenne", "media", "normal"}
 _SUMMARY |= {"annual", "annuel", "anual"}
+_AVERAGES = {"mean", "average", "moyenne", "promedio", "maximum", "max"}
 _DATE = re.compile(r"(19|20)\d{6}|\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}")
 _FEWEST_DAYS = 28
 
@@ -50,7 +51,7 @@ def without_position_rows(table: Table) -> tuple[Table, Places] | None:
 
 def day_to_a_row(table: Table, form: GaugeForm) -> Table | None:
     """Give a table of dates and `rain`, if this one's headings are days, months or years."""
-    layouts = _month_rows, _month_columns, _year_columns, _date_columns
+    layouts = _month_rows, _month_columns, _dated_month_columns, _year_columns, _date_columns
     return next(filter(None, (layout(table, form) for layout in layouts)), None)
 
 
@@ -70,6 +71,8 @@ def _month_rows(table: Table, form: GaugeForm) -> Table | None:
     name = min(series, key=lambda name: (name not in vocabulary.RAIN, is_flag(name)))
     days = series.pop(name)
     stacked = {"rain": list(days.values())}
+    if "qflag" in series:  # GHCN's other two tell of the method and the source
+        series = {"qflag": series["qflag"]}
     for other, columns in series.items():
         if "period" in other:
             stacked["days"] = [columns.get(day, "") for day in days]
@@ -125,13 +128,38 @@ def _dated_months(table: Table, form: GaugeForm) -> Iterator[tuple[Table, dict[s
     elif stamp := dated or month:
         if when := _firsts(table, stamp, form):
             yield table, when
-    elif not year and not set(vocabulary.TIME_WORDS) & set(table.keys.values()):
-        # A monthly return, with a row for each station.
-        for text in (*table.preamble, table.sheet, table.file):
-            if len(named := set(filter(None, map(month_number, words(text))))) == 1:
-                months = np.array([*named])
-                yield table, {"year": _years(table, table.titles, months), "month": months}
-                return
+    elif vocabulary.TIME_WORDS.isdisjoint(table.keys.values()) and (when := _stated_month(table)):
+        yield _without_averages(table), when  # a monthly return, with a row for each station
+
+
+def _stated_month(table: Table) -> dict[str, object]:
+    """The one month that a table's titles, sheet or file name, and its year."""
+    for text in (*table.preamble, table.sheet, table.file):
+        if len(named := set(filter(None, map(month_number, words(text))))) == 1:
+            months = np.array([*named])
+            return {"year": _years(table, table.titles, months)[0], "month": months[0]}
+    return {}
+
+
+def _without_averages(table: Table) -> Table:
+    """Where each row is a station, one that sums up the others is not."""
+    return table.rows(~table.test(table.columns[0], lambda text: key(text) in _AVERAGES))
+
+
+def with_stated_month(table: Table) -> Table:
+    """Date the numbered days of a sheet that holds one month."""
+    days = [c for c, name in table.keys.items() if name in (*vocabulary.DAY, "date")]
+    if len(days) != 1 or not set(table.keys.values()).isdisjoint(
+        (*vocabulary.YEAR, *vocabulary.MONTH, *(vocabulary.STAMP - {"date"}))
+    ):
+        return table
+    if not _is_day(str(table.cells[days[0]].iloc[0])):
+        return table
+    dated = table.rows(~table.test(days[0], lambda text: key(text) in _SUMMARY))
+    numbers = month_numbers(dated, days[0])
+    if not (np.diff(numbers) > 0).all() or not (when := _stated_month(dated)):
+        return table
+    return replace(dated, cells=dated.cells.assign(**when))
 
 
 def _firsts(table: Table, column: str, form: GaugeForm) -> dict[str, object]:
@@ -183,20 +211,46 @@ def _month_columns(table: Table, form: GaugeForm) -> Table | None:
     return _stack(table, form, _with_flags(table, months), when, {"month": list(months.values())})
 
 
+def _dated_month_columns(table: Table, form: GaugeForm) -> Table | None:
+    """As `_month_columns`, where each heading has its year."""
+    day = table.columns[0]
+    if table.keys[day] not in (*vocabulary.DAY, "date") or len(dated_months(table.columns)) < 2:
+        return None
+    if (is_day := table.test(day, _is_day)).sum() < len(table) / 2:
+        return None
+    parts, months = [], dated_months(table.columns)
+    for part, titles, when in _runs(table, np.where(is_day, month_numbers(table, day), np.nan)):
+        headed = (dated_months(row) for row in titles if len(row) == len(table.columns))
+        own = next((found for found in headed if len(found) > 1), months)
+        across = dict(zip(("year", "month"), zip(*own.values(), strict=True), strict=True))
+        stacked = _with_flags(table, (table.columns[number] for number in own))
+        parts.append(_stack(part, form, stacked, when | {"day": part.text(day)}, across))
+    return _joined(parts)
+
+
 def _runs(
     table: Table, numbers: np.ndarray, *, ties: bool = False
 ) -> Iterator[tuple[Table, Rows, dict[str, object]]]:
     """Each block of rain, the titles above it, and the station that they name and place."""
     blocks = list(_blocks(table, numbers, ties))
-    found, is_rain, units = [], True, set()
+    found, doubtful, is_rain, units = [], [], True, set()
     for part, titles in blocks:  # a title holds until the next that names a variable
-        lines = [" ".join(row) for row in part.titles if sum(map(is_value, row)) < 4]
+        lines = _wordy(part.titles)
         is_rain = any(map(names_rain, lines)) or (is_rain and not any(map(weather_in, lines)))
         if is_rain:
             found.append((part, titles))
             units.add(units_in_titles(lines))
+        elif has_dry_spells(part):
+            doubtful.append(part.cells.index[0])
+    if found and doubtful:
+        raise table.error(
+            f"has days from line {doubtful[0]} that look like rain, below words on another "
+            "variable. Title them as rain, or delete them."
+        )
     if len(stated := sorted(filter(None, units))) > 1:
         raise table.error(f"has blocks in different units: {listed(stated)}. Use one.")
+
+    _refuse_unlabelled_stations([part for part, _ in found])
 
     when: dict[str, object] = {}
     places: dict[str, dict[str, object]] = {}
@@ -208,6 +262,32 @@ def _runs(
                 places.setdefault(name, {"lat": place.lat[0], "lon": place.lon[0]})
             when = {"station": name, **places.get(name, {})}
         yield part, titles, when
+
+
+def _wordy(titles: Rows) -> list[str]:
+    """The lines of titles, without the rows that sum up the block before."""
+    return [" ".join(row) for row in titles if sum(map(is_value, row)) < 4]
+
+
+def _refuse_unlabelled_stations(parts: list[Table]) -> None:
+    """Blocks titled "Wa rainfall 2019" and "Bole rainfall 2020" must not become one record."""
+    if len(parts) < 2 or parts[0].find(*vocabulary.STATION):
+        return
+    titled = [
+        {
+            word
+            for word in words(" ".join(filter(names_rain, _wordy(part.titles))))
+            if word.isalpha() and not month_number(word)
+        }
+        for part in parts
+        if not stations.stated_names(part.titles)
+    ]
+    common = set.intersection(*titled) if titled else set()
+    if common and all(own - common for own in titled):
+        raise parts[0].error(
+            "has blocks whose titles differ, and may name stations. Above each block, write "
+            "its station, as in Station: Wa."
+        )
 
 
 def _blocks(table: Table, numbers: np.ndarray, ties: bool) -> Iterator[tuple[Table, Rows]]:
@@ -253,6 +333,7 @@ def _date_columns(table: Table, form: GaugeForm) -> Table | None:
     dates = list(filter(_DATE.fullmatch, table.columns))
     if len(dates) < 2 or not vocabulary.TIME_WORDS.isdisjoint(table.keys.values()):
         return None
+    table = _without_averages(table)
     name = stations.name_column(replace(table, cells=table.cells.drop(columns=dates)))
     named = {} if name is None or table.find(*vocabulary.STATION) else {"station": table.text(name)}
     return _stack(table, form, _with_flags(table, dates), named, {"date": dates})
@@ -289,11 +370,7 @@ def _years(table: Table, titles: Rows, months: np.ndarray) -> np.ndarray:
 
 def _stated_year(table: Table, titles: Rows) -> tuple[int, bool]:
     """The year in the titles or else the sheet's or file's name, and whether it is as 2020/21."""
-    lines = [
-        " ".join(row)
-        for row in titles
-        if sum(map(is_value, row)) < 4 and _SUMMARY.isdisjoint(words(" ".join(row))[:2])
-    ]
+    lines = [line for line in _wordy(titles) if _SUMMARY.isdisjoint(words(line)[:2])]
     labelled = [line for line in lines if set(words(line)) & set(vocabulary.YEAR)]
     for texts in (labelled, lines, [table.sheet], [table.file]):
         found = {(int(year), bool(end)) for text in texts for year, end in _YEAR.findall(text)}

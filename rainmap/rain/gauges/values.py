@@ -20,6 +20,7 @@ _DESCRIBING_WORDS = {
     *("amt", "hauteur", "de", "diaria", "diario", "horaria", "horario"),
 }
 _COUNTER_WORDS = {"cumulative", "cum", "counter", "running", "cumulee", "compteur", "contador"}
+_SUMMED_WORDS = {*_COUNTER_WORDS, "cumul", "acumulada", "acumulado", "accumulated"}
 _DERIVED_WORDS = {"rate", "intensity", "intensite", "intensidad", "intensidade", "max"}
 _DERIVED_WORDS |= {"duration", "dur", "period", "attributes", "q", "j"}
 _FLAG_WORDS = {"quality", "flag", "flags", "qc", "qflag", "qa", "qualite", "calidad", "qualidade"}
@@ -28,7 +29,7 @@ _TIP_WORDS = {"event", "events", "tip", "tips"}
 _FAULT = re.compile(r"clog|block|error|fault|bad|suspect|missing|invalid")
 _NOT_STATIONS = re.compile(
     r"|(column|unnamed)_\d+|index|id|no|record|total|mean|average|(note|remark|comment)s?|"
-    r"observations?|observaciones|observacoes|moyenne|"
+    r"observations?|observaciones|observacoes|moyenne|promedio|cumul|acumulado|"
     + "|".join((*vocabulary.YEAR, *vocabulary.DAY, *vocabulary.DAY_OF_YEAR, "month", "mois", "mes"))
 )
 _UNITS_IN_TITLE = re.compile(r"(?=(?:[(\[]|\b(?:in|en|em|unit[eés]*|unidade?s?)\b[: ]+)([^)\]]*))")
@@ -114,11 +115,16 @@ def weather_in(text: str, *, short: bool = False) -> str | None:
     return min(vocabulary.WEATHER & said, default=None)
 
 
+def has_dry_spells(table: Table) -> bool:
+    is_zero = re.compile(r"0([.,]0*)?").fullmatch
+    return any(table.test(column, is_zero).mean() > 0.2 for column in table.columns)
+
+
 def is_seldom_dry(table: Table) -> bool:
     """Whether too few cells are zero, or without a number, for a table of rain."""
-    is_zero, is_positive = re.compile(r"0([.,]0*)?").fullmatch, re.compile("[1-9]").search
-    if any(table.test(column, is_zero).mean() > 0.2 for column in table.columns):
+    if has_dry_spells(table):
         return False
+    is_positive = re.compile("[1-9]").search
     return bool(np.mean([table.test(c, is_positive).mean() for c in table.columns]) > 0.85)
 
 
@@ -142,6 +148,7 @@ def rain_columns(table: Table, taken: Collection[str], form: GaugeForm, *, long:
     named = [column for column in free if vocabulary.RAIN & set(words(column))]
     named = named or list(filter(names_rain, free))
     named = [column for column in named if not _is_derived(table, column)] or named
+    named = [column for column in named if not _SUMMED_WORDS & terms(column)] or named
     stations = [column for column in free if not _NOT_STATIONS.fullmatch(table.keys[column])]
     wide = not long and not any(_NOT_RAIN & terms(column) for column in stations)
     error = RainmapError

@@ -109,6 +109,12 @@ def dates_from_parts(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np
     return np.where(valid & (dates.astype("M8[M]") == months), dates, NO_TIME)
 
 
+def full_year(year: np.ndarray) -> np.ndarray:
+    """A year of two digits is the latest one that does not lie beyond next year."""
+    century = np.where(year <= dt.date.today().year % 100 + 1, 2000, 1900)
+    return np.where(year < 100, year + century, year)
+
+
 def _to_seconds(times: pd.Series) -> np.ndarray:
     utc = times if times.dt.tz is None else times.dt.tz_convert(None)
     return utc.dt.round("s").to_numpy().astype("M8[s]")
@@ -158,8 +164,7 @@ def _parse_days(texts: pd.Series) -> dict[str, np.ndarray]:
     readings = {}
     for order in DATE_ORDERS:
         year, month, day = (numbers[order.index(letter)] for letter in "ymd")
-        century = np.where(year <= dt.date.today().year % 100 + 1, 2000, 1900)
-        dates = dates_from_parts(np.where(year < 100, year + century, year), month, day)
+        dates = dates_from_parts(full_year(year), month, day)
         readings[order] = np.where(is_name[order.index("d")], NO_TIME, dates)
     fixed = np.select([stated == order for order in readings], list(readings.values()), serials)
     is_fixed = is_serial | (stated != "")
@@ -230,7 +235,8 @@ class TimeColumns:
 
 def stated_offset(table: Table, *columns: str) -> dt.timedelta | None:
     """The zone in a heading such as "Date Time, GMT-07:00"."""
-    match = _ZONE.search(" ".join(map(table.heading, columns)).lower())
+    heading = " ".join(map(table.heading, columns)).lower()
+    match = _ZONE.search(heading.replace("(tu)", "utc"))  # temps universel
     return parse_offset(match[0]) if match else None
 
 

@@ -17,6 +17,7 @@ from rainmap.core.errors import UnreadableFileError, reading
 from rainmap.core.files import PathLike
 from rainmap.core.text import listed
 from rainmap.rain.tables import vocabulary
+from rainmap.rain.tables.dates import full_year, month_numbers
 from rainmap.rain.tables.table import Rows, Table, key, tidy, tidy_column, words
 
 _MOST_ROWS_OF_UNITS = 3
@@ -52,6 +53,8 @@ def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
             months = {vocabulary.month_number(cell) for cell in row if cell[:1].isalpha()}
             if len(months - {None}) > 2 or _DAYS in ",".join(c.lstrip("0") for c in row):
                 return number
+            if row and key(row[0]) in (*vocabulary.DAY, "date") and len(dated_months(row)) > 2:
+                return number
     named = [
         number
         for number, cells in enumerate(filled)
@@ -64,6 +67,18 @@ def find_header(rows: Rows, header_words: Collection[str]) -> int | None:
         last = max(named, key=lambda number: (len(filled[number]), texts[number], number))
         return filled.index(filled[last])
     return texts.index(max(texts)) if any(texts) else None
+
+
+def dated_months(headings: Sequence[str]) -> dict[int, tuple[int, int]]:
+    """By position, the year and month of headings such as Jan 2019, Jan-19 and 2019-01-01."""
+    found = {}
+    for number, heading in enumerate(headings):
+        if match := re.fullmatch(r"((?:19|20)\d\d)-(0[1-9]|1[0-2])(-01)?", heading):
+            found[number] = int(match[1]), int(match[2])
+        match = re.fullmatch(r"([a-z]+)_((?:19|20)?\d\d)", key(heading))
+        if match and (month := vocabulary.month_number(match[1])):
+            found[number] = int(full_year(np.array(int(match[2])))), month
+    return found
 
 
 def _above_positions(rows: Rows) -> int | None:
@@ -339,9 +354,13 @@ def _assemble(
             if filled[row].sum() > 1 or not is_remark:
                 break
             wanted[row] = False
-    totals = table.test(
-        used[0], lambda text: text[:1] in "TtGgSs" and key(text) in vocabulary.TOTALS
+    totals = table.test(used[0], _is_total)
+    year, month = (
+        next((c for c in used[1:] if key(c) in names), None)
+        for names in (vocabulary.YEAR, vocabulary.MONTH)
     )
+    if year and month and key(used[0]) in vocabulary.STATION:  # Soma is also a town
+        totals &= ~(table.test(year, bool) & ~np.isnan(month_numbers(table, month)))
     for row in np.flatnonzero(
         totals & ~filled[:, latitudes].any(axis=1)
     ):  # with a date, it is a place of that name
@@ -351,6 +370,14 @@ def _assemble(
         for number, column in enumerate(columns)
     }
     return Table(source, table.cells.loc[wanted, used], titles=rows[:header], notes=notes)
+
+
+def _is_total(text: str) -> bool:
+    """Such as Total, Total Jan or Total 2019."""
+    if text[:1] not in "TtGgSs":
+        return False
+    rest = [word for word in words(text) if not (word.isdecimal() or vocabulary.month_number(word))]
+    return key(text) in vocabulary.TOTALS or rest == ["total"]
 
 
 def _column_names(headings: Sequence[str]) -> list[str]:

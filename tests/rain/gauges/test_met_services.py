@@ -228,3 +228,84 @@ def test_check_needs_no_hour_and_invents_none(tmp_path):
     for gauges in (clean, result.clean):
         with pytest.raises(RainmapError, match="reading_hour"):
             read_gauges(gauges)
+
+
+@pytest.mark.parametrize("spelling", ["%b %Y", "%b-%y", "%Y-%m-%d"])
+def test_months_headed_with_their_years(tmp_path, spelling):
+    grid = [["Rainfall"]]
+    for year in (2019, 2020):
+        firsts = pd.date_range(str(year), periods=12, freq="MS").strftime(spelling)
+        grid += [["Day", *firsts], *block(year=year)[2:]]
+
+    (series,) = read_daily(write(tmp_path, grid))
+
+    assert series.rain.to_dict() == RAIN.to_dict()
+
+
+def test_a_month_to_a_sheet(tmp_path):
+    sheets = {
+        f"{name} 2019": [
+            ["Day", "Wa", "Bole"],
+            *([d, mm(2019, month, d), 0] for d in DATES),
+            ["Mean", 4, 0],
+        ]
+        for month, name in enumerate(HEADER[1:], 1)
+    }
+
+    assert totals(workbook(tmp_path / "returns.xlsx", sheets)) == {"Wa": YEAR.sum(), "Bole": 0}
+
+
+def test_the_average_of_a_monthly_return_is_no_station(tmp_path):
+    days = RAIN["2019-01"]
+    grid = [["Rain, January 2019"], ["Station", *DATES], ["Wa", *days], ["Average", *days]]
+
+    assert totals(write(tmp_path, grid, separator=";")) == {"Wa": days.sum()}
+
+
+def test_soma_is_a_town_and_no_total(tmp_path):
+    grid = [["Station", "Year", "Month", *DATES], *month_rows("Soma"), *month_rows("Basse")]
+    grid.append(["Total", 2019, "", *DATES])
+
+    assert totals(write(tmp_path, grid)) == {"Soma": YEAR.sum(), "Basse": YEAR.sum()}
+
+
+def test_blocks_of_stations_without_a_label_are_not_joined(tmp_path):
+    path = write(tmp_path, block("WA DAILY RAINFALL") + block("BOLE DAILY RAINFALL", year=2020))
+
+    with pytest.raises(RainmapError, match="as in Station: Wa"):
+        read_gauges(path, None, FORM)
+
+
+def test_running_totals_beside_and_below_the_days(tmp_path):
+    grid = [["Date", "Pluie (mm)", "Cumul pluie (mm)"]]
+    for day, value in YEAR.items():
+        grid.append([day.date(), value, YEAR[:day].sum()])
+        if day.is_month_end:
+            grid.append([f"Total {day:%b}", 100, ""])
+
+    assert totals(write(tmp_path, grid)) == {"Akora": YEAR.sum()}
+
+
+def test_temps_universel_is_utc(tmp_path):
+    grid = [
+        ["Date", "Heure (TU)", "Pluie (mm)"],
+        *(["2020-06-13", f"{h}h00", 1] for h in (1, 2, 3)),
+    ]
+
+    gauges = read_gauges(write(tmp_path, grid), None, {"stamp": "end", "zone": "+01:00"})
+
+    assert f"{gauges.period.start:%d %H}" == "13 00"
+
+
+def test_rows_that_sum_up_a_block_are_not_the_next_ones_title(tmp_path):
+    summary = [["Rain days", *MONTHS], ["Mean temperature", *[28] * 12]]
+    path = write(tmp_path, block("Daily rainfall") + summary + block(year=2020))
+
+    assert totals(path) == {"Akora": RAIN.sum()}
+
+
+def test_a_remark_on_the_wind_does_not_lose_a_year_in_silence(tmp_path):
+    path = write(tmp_path, block("Rainfall") + block("Moved out of the wind", year=2020))
+
+    with pytest.raises(RainmapError, match="look like rain"):
+        read_gauges(path, None, FORM)
