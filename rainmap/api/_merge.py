@@ -82,7 +82,8 @@ def merge(
             "one, so nothing was written."
         )
     scores = scores.assign(start=days.period.start, end=days.period.end, simulated=run.simulated)
-    write_if_changed(folder / "scores.csv", scores.to_csv(index=False).encode())
+    if not outcome.states["kept"]:  # or they would not be the scores of the folder's maps
+        write_if_changed(folder / "scores.csv", scores.to_csv(index=False).encode())
     if cdt or (folder / cdt_files.FOLDER).is_dir():  # once there, it must not go stale
         cdt_files.export_cdt(writer.store, days)
     return folder_dataset(writer.store, days, outcome.records).assign_attrs(

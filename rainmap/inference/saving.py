@@ -65,9 +65,8 @@ def save_windows(
             elif not run.merge:
                 yield stage.add(window)
             elif old and old.is_mapped and (window.unreadable or 2 * new.gauges < old.gauges):
-                yield Staged(
-                    old, "kept", window.unreadable
-                )  # this run lacks some of what that one was given
+                # This run lacks some of what that one was given.
+                yield Staged(old, "kept", window.unreadable)
             else:
                 yield stage.put(window)  # a corrected or withdrawn report may well leave less
 

@@ -92,23 +92,26 @@ class MergeRecord(BaseModel, frozen=True):
 
     salt: str
     gauge_marks: list[str] = []  # one-way marks of where they stand
+    months: list[tuple[int, int]] = []  # that were merged, each with its year first
     scores: list[PlaceScores] = []
 
-    def after(self, earlier: "MergeRecord") -> "MergeRecord":
+    def after(self, earlier: "MergeRecord", *, overwrite: bool) -> "MergeRecord":
         """With what a folder's earlier runs knew of other gauges and months.
 
-        A month's scores stay if they rest on over twice as many readings, as its maps do.
+        A month's scores stay if they rest on over twice as many readings, as its maps do, unless
+        those are overwritten.
         """
         new, old = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         for readings, record in ((new, self), (old, earlier)):
             for one in record.scores:
                 readings[one.year, one.month] += one.amounts.count
-        months = {month for month in new if 2 * new[month] >= old[month]}
+        months = {month for month in self.months if overwrite or 2 * new[month] >= old[month]}
         scores = [one for one in earlier.scores if (one.year, one.month) not in months]
         scores += [one for one in self.scores if (one.year, one.month) in months]
         return MergeRecord(
             salt=self.salt,
             gauge_marks=sorted({*self.gauge_marks, *earlier.gauge_marks}),
+            months=sorted({*self.months, *earlier.months}),
             scores=sorted(scores, key=lambda one: (one.year, one.month)),
         )
 

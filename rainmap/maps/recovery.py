@@ -23,7 +23,7 @@ from rainmap.core.rain import NODATA
 from rainmap.core.regions import named_regions
 from rainmap.core.windows import parse_time, parse_window
 from rainmap.maps.bands import BANDS, INTERPOLATED_IMAGES, VALID_FRACTION
-from rainmap.maps.records import MERGED, RECORDS_TAG, DayRecord, RunRecord, WindowRecord
+from rainmap.maps.records import RECORDS_TAG, DayRecord, RunRecord, WindowRecord
 from rainmap.maps.staging import Stage, WindowMap
 from rainmap.maps.store import (
     NETCDF_NAME,
@@ -63,8 +63,6 @@ class Witness:
             for key in keys
             if self.tags[key] != tags[key]
         ]
-        if self.tags["model"].endswith(MERGED) != bool(wanted.merge):
-            found.append(f"its model is {self.tags['model']}, not {wanted.model.name}")
         if not self.has_area_of(wanted):
             found.append(
                 f"its region and grid are those of {self._region}, not {wanted.region.name}"

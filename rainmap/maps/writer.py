@@ -23,7 +23,7 @@ from rainmap.core.windows import DAY, Windows
 from rainmap.core.workers import Pool, bounded_map
 from rainmap.maps import recovery
 from rainmap.maps.index import open_month, remove_index, update_index
-from rainmap.maps.records import RunRecord, WindowRecord
+from rainmap.maps.records import MERGED, RunRecord, WindowRecord
 from rainmap.maps.staging import Stage, Staged
 from rainmap.maps.store import FolderPaths, MapStore, Records, day_of, month_of
 
@@ -99,6 +99,10 @@ class FolderWriter:
         self._old = existing_run(folder)
         differences = self._old.differences(wanted) if self._old else []
         self._conflict = f"{folder} holds other maps: {'; '.join(differences)}."
+        if self._old and self._old.tags["model"].endswith(MERGED) != bool(wanted.merge):
+            # Neither kind can be made again from the other, so not even `overwrite` allows it.
+            kind = "the satellite's own maps" if wanted.merge else "maps merged with gauges"
+            raise RainmapError(f"{folder} holds {kind}. Choose another folder.")
         if differences and not overwrite:
             raise RainmapError(
                 f"{self._conflict} Choose another folder, or add {option('overwrite', True)} to "
@@ -107,7 +111,7 @@ class FolderWriter:
         self._replaces = bool(differences)
         continues = bool(self._old) and not differences
         if continues:
-            wanted = _merged(self._old, wanted, FolderPaths(folder))
+            wanted = _merged(self._old, wanted, FolderPaths(folder), overwrite)
         self.store = MapStore(folder, wanted)
         days = staging.absolute() / "days"
         self.stage = Stage(MapStore(folder.absolute(), wanted), days, continues)
@@ -294,7 +298,7 @@ def writing(
 
 
 def _merged(
-    old: RunRecord | recovery.Witness | None, new: RunRecord, paths: FolderPaths
+    old: RunRecord | recovery.Witness | None, new: RunRecord, paths: FolderPaths, overwrite: bool
 ) -> RunRecord:
     """A format, once in a folder, is kept up to date, or its files would go stale unseen."""
     if not isinstance(old, RunRecord):
@@ -302,12 +306,13 @@ def _merged(
         formats = {found[path.suffix] for path in paths.map_files() if path.suffix in found}
         return new.with_formats(formats)
     position = old.satellite_longitude
+    merge = new.merge.after(old.merge, overwrite=overwrite) if new.merge and old.merge else None
     return old.with_formats(new.formats).model_copy(
         update={
             "rainmap_version": new.rainmap_version,
             "sensors": tuple(sorted({*old.sensors, *new.sensors})),
             "satellite_longitude": new.satellite_longitude if position is None else position,
             "provenance": old.provenance.anonymised(),
-            "merge": new.merge.after(old.merge) if new.merge and old.merge else None,
+            "merge": merge,
         }
     )

@@ -16,10 +16,12 @@ from rainmap.core.rain import RAIN_THRESHOLD_MM, is_rain
 from rainmap.products.merge.kriging import Covariance, Kriging
 
 _USUAL = Covariance(40, 0.25)
+_CAUTIOUS = Covariance(20, 0.25)  # for so few readings that one odd storm cannot be told
 _COVARIANCES = [Covariance(*pair) for pair in product((20, 40, 80), (0.08, 0.25, 0.8))]
 _MOST_SITES = 250  # in each of the blocks in which covariances are tried
 BIAS_RANGE_KM = 60
 _PRIOR_READINGS = 15  # rainy ones, which a prior is worth
+_FEWEST_TO_SPARE_ONE = 3  # gauges
 _USUAL_ROUGHNESS = 0.7
 _TAILS = (0.1, 0.9)
 _USUAL_ERRORS = np.array([-0.9, 0.9])  # at those tails, in the units of `_spread`
@@ -34,14 +36,14 @@ class Sample:
     mm: np.ndarray
     satellite: np.ndarray
     trusted: np.ndarray  # the readings that the user has vouched for
+    proven: np.ndarray  # (site,): whether the checks had enough rain there to judge its units
 
     def at(self, sites: np.ndarray) -> "Sample":
-        return Sample(
-            self.km[sites], self.mm[:, sites], self.satellite[:, sites], self.trusted[:, sites]
-        )
+        mm, satellite, trusted = (one[:, sites] for one in (self.mm, self.satellite, self.trusted))
+        return Sample(self.km[sites], mm, satellite, trusted, self.proven[sites])
 
     def on(self, days: np.ndarray) -> "Sample":
-        return Sample(self.km, self.mm[days], self.satellite[days], self.trusted[days])
+        return Sample(self.km, self.mm[days], self.satellite[days], self.trusted[days], self.proven)
 
     def totals(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each site's gauge and satellite, over the days that have both."""
@@ -185,17 +187,25 @@ def _krige(sample: Sample, guess: np.ndarray, covariance: Covariance) -> tuple[n
 def bias_factor(sample: Sample) -> float:
     """The gauges' total over the satellite's, as far as it cannot be put down to chance.
 
-    The prior has two parts: the satellite is either about right, or may be out several times.
+    One gauge can be any amount too wet, so a rise counts only as far as it holds whichever gauge
+    is left out. One can be no drier than 0, so half of a fall that rests on it is kept.
     """
     caught, mapped = sample.totals()
-    ratio = (caught.sum() + 2) / (mapped.sum() + 2)
-    scatter = np.square(caught - ratio * mapped).sum() / (caught.sum() + 2) ** 2
-    variance = scatter + 15 / (max(caught.sum(), mapped.sum()) + 2)
-    priors = np.square([0.1, 1.0])
-    likelihood = np.exp(-0.5 * np.log(ratio) ** 2 / (priors + variance)) / np.sqrt(
-        priors + variance
-    )
-    return float(ratio ** np.average(priors / (priors + variance), weights=likelihood * [4, 1]))
+    terms = np.stack([caught, mapped, caught**2, caught * mapped, mapped**2])
+    sums = terms.sum(axis=1, keepdims=True)
+    if np.count_nonzero(caught + mapped) >= _FEWEST_TO_SPARE_ONE:
+        sums = np.hstack([sums, sums - terms])
+    caught, mapped = sums[:2] + 2
+    ratio = caught / mapped
+    scatter = (sums[2] - 2 * ratio * sums[3] + ratio**2 * sums[4]) / caught**2
+    variance = scatter + 15 / np.maximum(caught, mapped)
+    # The prior has two parts: the satellite is either about right, or may be out several times.
+    priors, odds = np.square([[0.1], [1.0]]), np.array([[4], [1]])
+    spread = priors + variance
+    likelihood = odds * np.exp(-0.5 * np.log(ratio) ** 2 / spread) / np.sqrt(spread)
+    factors = ratio ** np.average(priors / spread, axis=0, weights=likelihood)
+    cautious = np.clip(1, factors.min(), factors.max())
+    return float(cautious if factors[0] > 1 else np.sqrt(cautious * factors[0]))
 
 
 def _local_bias(sample: Sample, factor: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -232,12 +242,13 @@ def _choose_covariance(sample: Sample, factor: float) -> Covariance:
             mean = fields.mean(_best_weight(fields, some.mm, factor))
             mean = np.where(np.isnan(mean), fields.gauges_alone, mean)
             squares[index, sites] = np.nansum(np.square(mean - some.mm), axis=0)
-    usual = squares[_COVARIANCES.index(_USUAL)]
-    changes = squares - usual
     rainy = 1 + np.count_nonzero(sample.mm >= RAIN_THRESHOLD_MM)
+    prior = _USUAL if rainy > 3 * _PRIOR_READINGS else _CAUTIOUS
+    usual = squares[_COVARIANCES.index(prior)]
+    changes = squares - usual
     doubt = np.sqrt(np.square(changes).sum(axis=1)) * (0.5 + _PRIOR_READINGS / rainy)
     risk = changes.sum(axis=1) + doubt + usual.sum() / rainy
-    return _COVARIANCES[risk.argmin()] if risk.min() < 0 else _USUAL
+    return _COVARIANCES[risk.argmin()] if risk.min() < 0 else prior
 
 
 def _blocks(km: np.ndarray, sites: np.ndarray) -> list[np.ndarray]:
@@ -319,13 +330,14 @@ def screened(sample: Sample) -> tuple[Sample, np.ndarray]:
     mean = np.where(np.isnan(mean) & (fields.nearness > 0.5), fields.gauges_alone, mean)
     judged = ~np.isnan(mean + mm) & ~trusted
     roughness = _roughness(mean, mm, judged)
-    dead, in_tenths = _chance_dead(mean, mm, judged), _chance_in_tenths(mean, mm, judged, roughness)
+    dead = _chance_dead(mean, mm, judged)
+    in_tenths = _chance_in_tenths(mean, mm, judged, roughness, sample.proven)
     suspect = np.maximum(dead, in_tenths) > 0.5
     if 2 * suspect.sum() >= (~np.isnan(mm)).any(0).sum():  # then the satellite is the odd one out
         return sample, np.zeros_like(suspect)
     expected = mm * (1 - 0.9 * in_tenths) + dead * mean
     # A gauge that has been sound on many rainy days is believed when it reports a cloudburst.
-    room = roughness * np.minimum(7 + (mm >= RAIN_THRESHOLD_MM).sum(0), 20)
+    room = roughness * np.minimum(5 + (mm >= RAIN_THRESHOLD_MM).sum(0), 20)
     held = np.where(judged, np.minimum(expected, _ceiling(mean, room)), mm)
     return replace(sample, mm=np.where(suspect & ~trusted, np.nan, held)), suspect
 
@@ -354,12 +366,15 @@ def _roughness(mean: np.ndarray, mm: np.ndarray, judged: np.ndarray) -> float:
 
 
 def _chance_in_tenths(
-    mean: np.ndarray, mm: np.ndarray, judged: np.ndarray, roughness: float
+    mean: np.ndarray, mm: np.ndarray, judged: np.ndarray, roughness: float, proven: np.ndarray
 ) -> np.ndarray:
-    """From how much better a tenth of its readings fits, given that one gauge in fifty is."""
+    """From how much better a tenth of its readings fits, given that one gauge in fifty is.
+
+    Of those whose long record has passed the checks far fewer are, and a wet spell is likelier.
+    """
     as_read, in_tenths = (  # the log density of Student's t
         -6.5 * np.log1p(np.square(_errors(mean, depth) / roughness) / 12) for depth in (mm, mm / 10)
     )
     evidence = (in_tenths - as_read - np.log(10) / 2).sum(0, where=judged & (mm > 0))
     is_high = mm.sum(0, where=judged) > 4 * mean.sum(0, where=judged)
-    return is_high * expit(evidence - np.log(50))
+    return is_high * expit(evidence - np.log(np.where(proven, 5000, 50)))

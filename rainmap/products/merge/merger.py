@@ -35,6 +35,7 @@ from rainmap.rain.gauges.record import Gauges
 logger = logging.getLogger(__name__)
 
 _LEARNS_FROM = 92 * DAY  # on each side of the days that are asked for
+_PROVEN_BY_WET_DAYS = 30  # from which the checks can tell a gauge's units by themselves
 _UNFILLED = f"the satellite has no whole day, and no gauge is within {network.REACH_KM} km"
 
 
@@ -99,11 +100,18 @@ class Merger:
             self._by_site(mm[:, near]),
             self._by_site(overhead.totals(known, smoothed=True)[:, near]),
             (self._by_site(_vouched_for(checked, known)[:, near]) > 0) | _checks_nothing(flags),
+            self._by_site(network.wet_days(checked.clean)[None, near])[0] >= _PROVEN_BY_WET_DAYS,
         )
         self._marks = place_marks(maps.run.identity_digest, self._places)
         satellite = self._by_site(overhead.totals(known)[:, near])
         scores = self._fit(known, sample, satellite, self._holds(pixels))
-        self.run = _merged_run(maps.run, gauges.simulated, day_start, self._marks, scores)
+        record = MergeRecord(
+            salt=maps.run.identity_digest,
+            gauge_marks=sorted(set(self._marks)),
+            months=sorted({(start.year, start.month) for start in self.days.starts}),
+            scores=scores,
+        )
+        self.run = _merged_run(maps.run, gauges.simulated, day_start, record)
 
     def _gauges_near(self, gauges: Gauges) -> np.ndarray:
         places = gauges.places
@@ -313,11 +321,7 @@ def _vouched_for(checked: Checked, days: Windows) -> np.ndarray:
 
 
 def _merged_run(
-    run: RunRecord,
-    simulated: bool,
-    day_start: pd.Timedelta,
-    marks: list[str],
-    scores: list[PlaceScores],
+    run: RunRecord, simulated: bool, day_start: pd.Timedelta, merge: MergeRecord
 ) -> RunRecord:
     model = {
         "name": run.model.name + MERGED,
@@ -325,7 +329,6 @@ def _merged_run(
         "rain_threshold_mm": RAIN_THRESHOLD_MM,
         "decision_threshold": None,  # it is chosen for each month
     }
-    merge = MergeRecord(salt=run.identity_digest, gauge_marks=sorted(set(marks)), scores=scores)
     return RunRecord(
         model=run.model.model_copy(update=model),
         region=run.region,

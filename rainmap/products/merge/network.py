@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from rainmap.core.errors import Unreadable
 from rainmap.core.grid import cut, nominal_pixel_km, pixel_coordinates, positions
-from rainmap.core.rain import Places
+from rainmap.core.rain import RAIN_THRESHOLD_MM, Places
 from rainmap.core.scores import ratio
 from rainmap.core.windows import DAY, HOUR, Period, Windows, overlapping
 from rainmap.maps.aggregate import Days, Observed
@@ -167,6 +167,14 @@ def _by_place(gauges: Gauges, period: Period) -> Iterator[tuple[int, Readings]]:
     numbers = np.cumsum(placed) - 1
     for own in readings[wanted].by_station():
         yield numbers[own.station[0]], own
+
+
+def wet_days(gauges: Gauges) -> np.ndarray:
+    """For each of `gauges.places`, on how many days of its whole record it caught rain."""
+    wet = gauges.readings[gauges.readings.mm >= RAIN_THRESHOLD_MM]
+    days = pd.DataFrame({"station": wet.station, "day": wet.start // DAY_S}).drop_duplicates()
+    counts = np.bincount(days["station"], minlength=len(gauges.stations))
+    return counts[~np.isnan(gauges.stations.lon + gauges.stations.lat)]
 
 
 def usual_day_start(gauges: Gauges, places: Places) -> pd.Timedelta | None:
