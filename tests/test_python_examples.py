@@ -64,6 +64,10 @@ def inputs(tmp_path_factory):
         folder / "gauges.csv", index=False
     )
 
+    table = pd.read_csv(folder / "gauges.csv")
+    table.to_excel(folder / "gauges.xlsx", index=False)
+    table[["station", "lat", "lon"]].drop_duplicates().to_csv(folder / "stations.csv", index=False)
+
     steady = np.full((24, 8, 8), 2.0)
     write_maps(folder / "maps", steady, "2016-08-01", formats=("netcdf", "geotiff"))
     write_maps(folder / "maps", steady[:8], DAY, formats=("netcdf", "geotiff"))
@@ -112,6 +116,7 @@ def prepare(page, request, monkeypatch):
 # What a page's examples must leave in their variables.
 OUTCOMES = {
     "aggregate": lambda v: v["days"]["rain_amount"].sel(time="2016-08-01T06") == 16,
+    "check": lambda v: v["result"].clean.sizes["station"] == len(PLACES),
     "download": lambda v: (v["files"]["status"] == "fetched").sum() == 3,
     "extract": lambda v: v["table"][["name", "observed_mm"]].iloc[0] == ["Tolon", 48],
     "forecast": lambda v: v["scores"]["selected"].sum() == 2,
@@ -119,6 +124,7 @@ OUTCOMES = {
     "gauges": lambda v: v["days"].sizes["station"] == len(PLACES),
     "gis": lambda v: v["total"].notnull().any() and Path("august.png").exists(),
     "imagery": lambda v: v["images"].sizes["time"] == 48,
+    "merge": lambda v: v["merged"]["gauges"].max() > 0,
     "predict": lambda v: v["tamale"].notnull().sum() == 16,
     "season": lambda v: v["found"]["dekadal"]["observed_mm"].isel(time=0) == 48,
     "training": lambda v: v["maps"]["rain_mask"].notnull(),
@@ -160,3 +166,18 @@ def test_one_dataset_goes_from_imagery_to_answers(workplace):
     pd.testing.assert_frame_equal(scores, api.verify("mine", imerg="imerg"))
     gauges = api.read_gauges("gauges.csv")
     assert api.verify(maps, gauges=gauges)["pod"].min() > 0.9  # they are wet under 225 K
+
+
+def test_a_lazy_prediction_is_merged_added_up_and_written(workplace):
+    images = api.open_imagery("seviri", region="north-ghana")
+    maps = api.predict(images, "north-ghana", model="cold-cloud")
+    merged = api.merge(maps, gauges := api.read_gauges("gauges.xlsx"))
+    assert merged["rain_amount"].chunks
+
+    dekads = api.aggregate(merged, "dekad")
+    api.write_maps(merged, "merged")
+
+    xr.testing.assert_equal(api.open_maps("merged")["rain_high"], merged["rain_high"])
+    np.testing.assert_allclose(dekads["observed_mm"], merged["rain_amount"])
+    scores = api.verify(merged, gauges=gauges)
+    assert abs(scores["bias_mm"][0]) < 0.1 * 8 * gauges["rain_amount"].mean()

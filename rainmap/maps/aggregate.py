@@ -32,6 +32,7 @@ from rainmap.core.windows import (
 from rainmap.core.workers import bounded_map, core_count
 from rainmap.maps.bands import BANDS, Band
 from rainmap.maps.dataset import Maps, maps_dataset
+from rainmap.maps.merged import merged_series
 from rainmap.maps.netcdf import band_attributes
 from rainmap.maps.records import RunRecord
 from rainmap.maps.store import Block
@@ -438,7 +439,9 @@ def totals_dataset(days: Days, unit: Unit) -> xr.Dataset:
     offset = Windows(days.starts, DAY).offset.to_pytimedelta()
     changes = {"window": DAY.to_pytimedelta(), "offset": offset, "model": model}
     run = maps.run.model_copy(update=changes)
-    dataset = maps_dataset(run, Windows(spans.left, DAY), outputs)
+    steps = Windows(spans.left, DAY)
+    series = merged_series(maps, steps) if run.merge and unit == "day" else {}
+    dataset = maps_dataset(run, steps, outputs | series)
     dataset["time_bounds"].values[:, 1] = spans.right
     mask = dataset[BANDS["mask"].name].variable
     mask.attrs["long_name"] = f"Rain in any window of the {unit}, where nothing is missing"

@@ -139,6 +139,11 @@ class RunRecord(BaseModel, frozen=True):
         return f"{'SIMULATED rain' if self.simulated else 'Rain'} maps of {self.region.name}"
 
     @property
+    def is_merged(self) -> bool:
+        """By its name, which NetCDF files that are opened alone keep, though not `merge`."""
+        return self.model.name.endswith(MERGED)
+
+    @property
     def evidence(self) -> Evidence:
         """Merged maps stand on their own scores, since their amounts are no longer the model's."""
         scores = self.merge.scores if self.merge else self.provenance.amount_scores

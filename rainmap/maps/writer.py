@@ -99,9 +99,9 @@ class FolderWriter:
         self._old = existing_run(folder)
         differences = self._old.differences(wanted) if self._old else []
         self._conflict = f"{folder} holds other maps: {'; '.join(differences)}."
-        if self._old and self._old.tags["model"].endswith(MERGED) != bool(wanted.merge):
+        if self._old and self._old.tags["model"].endswith(MERGED) != wanted.is_merged:
             # Neither kind can be made again from the other, so not even `overwrite` allows it.
-            kind = "the satellite's own maps" if wanted.merge else "maps merged with gauges"
+            kind = "the satellite's own maps" if wanted.is_merged else "maps merged with gauges"
             raise RainmapError(f"{folder} holds {kind}. Choose another folder.")
         if differences and not overwrite:
             raise RainmapError(

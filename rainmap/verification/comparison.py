@@ -86,7 +86,7 @@ class Comparison:
         self.left_out = {
             product.name: LeftOut(product, sites)
             for product in self.products
-            if product.run.merge and isinstance(sites, Places)
+            if product.run.is_merged and isinstance(sites, Places)
         }
 
         wanted = inputs.wanted(times, self.stations)

@@ -193,8 +193,7 @@ def bias_factor(sample: Sample) -> float:
     caught, mapped = sample.totals()
     terms = np.stack([caught, mapped, caught**2, caught * mapped, mapped**2])
     sums = terms.sum(axis=1, keepdims=True)
-    if np.count_nonzero(caught + mapped) >= _FEWEST_TO_SPARE_ONE:
-        sums = np.hstack([sums, sums - terms])
+    sums = np.hstack([sums, sums - terms])  # of all, and then without each
     caught, mapped = sums[:2] + 2
     ratio = caught / mapped
     scatter = (sums[2] - 2 * ratio * sums[3] + ratio**2 * sums[4]) / caught**2
@@ -204,8 +203,11 @@ def bias_factor(sample: Sample) -> float:
     spread = priors + variance
     likelihood = odds * np.exp(-0.5 * np.log(ratio) ** 2 / spread) / np.sqrt(spread)
     factors = ratio ** np.average(priors / spread, axis=0, weights=likelihood)
-    cautious = np.clip(1, factors.min(), factors.max())
-    return float(cautious if factors[0] > 1 else np.sqrt(cautious * factors[0]))
+    if factors[0] > 1:
+        return float(max(factors.min(), 1))
+    if np.count_nonzero(terms.any(axis=0)) < _FEWEST_TO_SPARE_ONE:
+        return float(factors[0])
+    return float(np.sqrt(factors[0] * min(factors.max(), 1)))
 
 
 def _local_bias(sample: Sample, factor: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -221,17 +221,15 @@ class Merger:
         )
         if unreported := self.series[GAUGES].count(0):
             self.notes.append(
-                f"No gauge reported on {counted(unreported, 'day')}, which have the corrected "
-                "satellite alone."
+                f"No gauge reported on {counted(unreported, 'day')}, so the corrected satellite "
+                "stands alone there."
             )
         if outside:
             self.notes.append(
                 f"Outside the maps: {counted(outside, 'gauge')}, used only for the gauges alone."
             )
         if held_down:
-            self.notes.append(
-                f"Held down: {counted(held_down, 'reading')} far above all that surrounded them."
-            )
+            self.notes.append(f"Held down: {counted(held_down, 'reading')} far above all around.")
         if suspect.any():
             logger.warning(
                 "In some months, left out %s more likely dead or in tenths of a mm than sound: %s. "
@@ -289,7 +287,7 @@ class Merger:
 
 
 def _check_maps(maps: Maps) -> None:
-    if maps.run.merge:
+    if maps.run.is_merged:
         raise RainmapError(
             f"{maps.label} is already merged. Give the satellite's own maps, with every gauge."
         )

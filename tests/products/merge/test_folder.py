@@ -11,7 +11,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from rainmap import api
-from rainmap.core.errors import UsageError
+from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.grid import positions
 from rainmap.core.rain import Places
 from rainmap.core.workers import Workers
@@ -134,6 +134,29 @@ def test_a_run_with_only_the_late_reports_does_not_undo_the_rest(merge, folder, 
     assert "Kept: 4 earlier days" in merge(GAUGES.isel(station=[0, 1]), out, "--format", "netcdf")
     xr.testing.assert_equal(api.open_maps(out), api.open_maps(folder))
     assert Maps.of(out).run.merge == Maps.of(folder).run.merge
+    assert (out / "scores.csv").read_text() == (folder / "scores.csv").read_text()
+
+
+def test_overwritten_maps_do_not_keep_the_scores_that_validated_the_old_ones(merge, tmp_path):
+    merge(GAUGES, out := tmp_path / "out", "--format", "netcdf")
+    merge(GAUGES.isel(station=[0, 1]), out, "--format", "netcdf", "--overwrite")
+    assert api.open_maps(out)["gauges"].max() == 2
+    assert sum(box.gauges for box in Maps.of(out).run.merge.scores) == 2
+
+
+def test_its_own_gauges_are_scored_as_left_out_or_not_at_all(folder):
+    def rmse(maps):
+        return api.verify(maps, gauges=GAUGES)["rmse_mm"][0]
+
+    whole = api.open_maps(folder)
+    for days in (api.aggregate(folder, "day"), api.aggregate(whole, "day")):
+        assert rmse(days) == rmse(folder)
+    with xr.open_mfdataset(sorted(folder.glob("netcdf/*.nc")), data_vars="all") as files:
+        for stripped in (files, whole[["rain_amount"]]):
+            with pytest.raises(RainmapError, match="lacks the left-out values"):
+                rmse(stripped)
+        with pytest.raises(RainmapError, match="already merged"):
+            api.merge(files, GAUGES)
 
 
 def test_a_damaged_map_is_named_and_costs_the_folder_nothing(rainmap, folder, tmp_path):
@@ -154,6 +177,19 @@ def test_the_satellite_s_own_folder_is_never_replaced(maps, folder, rainmap):
     result = rainmap("merge", maps, "--gauges", table, *FORM, "-o", maps, "--overwrite")
     assert result.exit_code == 2
     assert "another folder" in result.stderr
+
+
+@pytest.mark.parametrize("lost", ["nothing", "run.json"])
+def test_neither_kind_of_folder_is_overwritten_with_the_other(tmp_path, lost):
+    satellite = as_maps(TRUTH)
+    merged = api.merge(satellite, gauges_under(storms(5), *SITES, hour=0))
+    for name, held, other in (("a", satellite, merged), ("b", merged, satellite)):
+        api.write_maps(held, out := tmp_path / name, format="netcdf")
+        (out / lost).unlink(missing_ok=True)
+        before = {path: path.read_bytes() for path in out.rglob("*.nc")}
+        with pytest.raises(RainmapError, match="Choose another folder"):
+            api.write_maps(other, out, overwrite=True)
+        assert before == {path: path.read_bytes() for path in out.rglob("*.nc")}
 
 
 def test_maps_on_the_sensor_s_own_grid(tmp_path):

@@ -166,6 +166,25 @@ def test_faults_too_short_for_the_checks_do_not_spoil_the_map(caplog):
     assert (merged(truth, gauges, flags=keep)["rain_amount"] - daily(truth)).max() > 20
 
 
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_one_wet_gauge_does_not_raise_the_maps_far_from_it(count):
+    truth = storms(3, (20, 300))
+    gauges = gauges_under(truth, *scattered(count, (20, 30)))
+    gauges["rain_amount"][:, 0] = 4 * gauges["rain_amount"][:, 0] + 30
+    far = merged(truth, gauges, flags="none")["rain_amount"][..., 250:]
+    assert far.sum() == pytest.approx(daily(truth)[..., 250:].sum(), rel=0.1)
+
+
+@pytest.mark.parametrize(("days_before", "is_kept"), [(0, False), (90, True)])
+def test_a_long_sound_record_earns_a_gauge_a_wet_spell(days_before, is_kept):
+    truth = storms(days_before + 3) + np.float32(0.1)
+    gauges = gauges_under(truth, *SITES)
+    gauges["rain_amount"][-3:] = np.random.default_rng(0).gamma(1, 3, (3, 40))
+    gauges["rain_amount"][-3:, 0] = [45, 4, 4]
+    maps = as_maps(np.full_like(truth, 3 / 8)).isel(time=slice(8 * days_before, None))
+    assert (api.merge(maps, gauges)["gauges"] == 40).all() == is_kept
+
+
 def test_a_network_in_tenths_is_refused_until_its_units_are_stated():
     gauges = gauges_under(10 * (TRUTH + 0.5), *SITES)
     with pytest.raises(RainmapError, match="tenths"):
