@@ -167,7 +167,7 @@ class CfHeader:
         if interval := self.description.interval:
             steps = {later - time for time, later in pairwise(sorted(set(times)))}
             thinned = len(times) > 2 and len(steps) == 1 and interval not in steps
-            if thinned or any((time - dt.datetime.min) % interval for time in times):
+            if thinned or any((time - dt.datetime(2000, 1, 1)) % interval for time in times):
                 return replace(self.description, interval=None)
         return self.description
 
