@@ -68,7 +68,10 @@ def test_lazy_maps_are_saved_by_xarray_without_a_crash(tmp_path):
     )
     write_maps(tmp_path / "month", mm)
     subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "-c", script], cwd=tmp_path, check=True
+        [sys.executable, "-W", "error::UserWarning", "-c", script],
+        cwd=tmp_path,
+        check=True,
+        timeout=120,
     )
     np.testing.assert_array_equal(
         everything(Maps.of(xr.load_dataset(tmp_path / "copy.nc")))["amount"], mm
