@@ -58,7 +58,8 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> 
 
 def _cells(column: pd.Series) -> pd.Series:
     column = column.reset_index(drop=True)
-    if column.dtype.kind == "M" or column.dtype.name in ("float64", "category"):
+    is_text = pd.api.types.infer_dtype(column) == "string"
+    if is_text or column.dtype.kind == "M" or column.dtype.name in ("float64", "category"):
         codes, values = pd.factorize(column)  # long tables repeat most values: format each once
         texts = _formatted(pd.Series(values)).astype(str).to_numpy(object)
         return pd.Series(np.append(texts, "")[codes], dtype=object)
