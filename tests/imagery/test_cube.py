@@ -146,7 +146,7 @@ def test_claims_only_the_slots_that_it_holds(tmp_path, cube):
         assert list(writer.slots()) == slots[4:]
         assert list(writer.slots(["IR_108"])) == slots[3:]
     assert receipt.held.sum(axis=1).tolist() == [0, 0, 0, 1, 3, 3]
-    assert (receipt.added, len(receipt.unreadable)) == (3, 1)
+    assert (list(receipt.outcomes.values()).count("added"), len(receipt.unreadable)) == (3, 1)
     assert slots_of(open_imagery(cube)) == slots[3:]
 
 

@@ -29,7 +29,6 @@ from rainmap.imagery import screening
 from rainmap.imagery.archive import Archive
 from rainmap.imagery.cube.contents import DEFAULT_CHANNELS, Request, new_part
 from rainmap.imagery.cube.filling import (
-    ADDED,
     Image,
     PartWriter,
     has_axes,
@@ -66,10 +65,6 @@ class IngestReport:
     outcomes: dict[dt.datetime, str] = field(default_factory=dict)  # see `filling`
     suspect: dict[dt.datetime, str] = field(default_factory=dict)  # why, for each slot
     repaired: set[dt.datetime] = field(default_factory=set)  # did not read, and were kept again
-
-    @property
-    def added(self) -> int:
-        return sum(outcome == ADDED for outcome in self.outcomes.values())
 
 
 @contextmanager
